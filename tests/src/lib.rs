@@ -1,0 +1,1 @@
+//! Runs the built programs against real Codex.
