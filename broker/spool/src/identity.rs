@@ -1,0 +1,66 @@
+//! What a wake records of a file or a process, to tell later whether it is still the same.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::{fs, io};
+
+use serde::{Deserialize, Serialize};
+
+/// What `changed` compares.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FileState {
+    pub mtime_ns: i64,
+    pub size: u64,
+}
+
+impl FileState {
+    /// Follows links. `None` means that nothing is there.
+    pub fn of(path: &Path) -> io::Result<Option<Self>> {
+        use io::ErrorKind::{NotADirectory, NotFound};
+        match fs::metadata(path) {
+            Ok(metadata) => Ok(Some(Self {
+                mtime_ns: (metadata.mtime().saturating_mul(1_000_000_000))
+                    .saturating_add(metadata.mtime_nsec()),
+                size: metadata.size(),
+            })),
+            Err(error) if matches!(error.kind(), NotFound | NotADirectory) => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+}
+
+/// Tells a process from a later one with the same pid. Older records lack the optional parts.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ProcessIdentity {
+    pub pid: i32,
+    pub start_ticks: Option<u64>,
+    pub boot_id: Option<String>,
+    pub pid_namespace: Option<u64>,
+}
+
+impl ProcessIdentity {
+    /// `None` if no such process runs. A zombie has exited, and a thread is not a process.
+    pub fn of(pid: i32) -> io::Result<Option<Self>> {
+        let inspect = || {
+            let process = procfs::process::Process::new(pid)?;
+            let stat = process.stat()?;
+            let has_exited = matches!(stat.state, 'Z' | 'X') && stat.num_threads <= 1;
+            Ok((!has_exited && process.status()?.tgid == pid).then_some(stat.starttime))
+        };
+        let start_ticks = match inspect() {
+            Ok(None) | Err(procfs::ProcError::NotFound(_)) => return Ok(None),
+            result => result.map_err(io::Error::other)?,
+        };
+        Ok(Some(Self {
+            pid,
+            start_ticks,
+            boot_id: Some(procfs::sys::kernel::random::boot_id().map_err(io::Error::other)?),
+            pid_namespace: Some(pid_namespace()?),
+        }))
+    }
+}
+
+/// The inode number that names this process's PID namespace.
+pub fn pid_namespace() -> io::Result<u64> {
+    Ok(fs::metadata("/proc/self/ns/pid")?.ino())
+}

@@ -1,0 +1,114 @@
+//! Identifiers that are safe in a file name, a prompt and a shell command, by construction.
+
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use crate::text::note;
+use crate::{Error, Result, Time};
+
+#[derive(Debug, thiserror::Error)]
+#[error("`{}` is not {expected}", note(text))]
+pub struct InvalidId {
+    text: String,
+    expected: &'static str,
+}
+
+macro_rules! identifier {
+    ($name:ident, $expected:literal) => {
+        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[serde(try_from = "String")]
+        pub struct $name(Arc<str>);
+
+        impl $name {
+            pub fn as_str(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl FromStr for $name {
+            type Err = InvalidId;
+
+            fn from_str(text: &str) -> Result<Self, InvalidId> {
+                if is_identifier(text) {
+                    return Ok(Self(text.into()));
+                }
+                Err(InvalidId { text: text.to_owned(), expected: $expected })
+            }
+        }
+
+        impl TryFrom<String> for $name {
+            type Error = InvalidId;
+
+            fn try_from(text: String) -> Result<Self, InvalidId> {
+                text.parse()
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str(&self.0)
+            }
+        }
+    };
+}
+
+identifier!(WakeId, "a wake id");
+identifier!(ThreadId, "a thread id");
+
+fn is_identifier(text: &str) -> bool {
+    text.len() <= 96
+        && text.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.:-".contains(&byte))
+}
+
+impl WakeId {
+    pub fn random(now: Time) -> Result<Self> {
+        let suffix = random_hex::<2>()?;
+        Ok(Self(format!("wake_{}_{suffix}", now.compact()).into()))
+    }
+
+    /// The file name is the index: one key can never make two wakes.
+    pub fn for_key(key: &str) -> Self {
+        Self(format!("wake_{}", &digest(key)[..32]).into())
+    }
+
+    pub fn file_name(&self) -> String {
+        format!("{self}.json")
+    }
+}
+
+/// SHA-256, in hexadecimal.
+pub fn digest(bytes: impl AsRef<[u8]>) -> String {
+    hex::encode(Sha256::digest(bytes))
+}
+
+pub(crate) fn random_hex<const BYTES: usize>() -> Result<String> {
+    let mut bytes = [0; BYTES];
+    getrandom::fill(&mut bytes)
+        .map_err(|error| Error::Setting(format!("the kernel gave no random bytes: {error}")))?;
+    Ok(hex::encode(bytes))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn refuses_anything_that_could_leave_a_folder_or_a_line() {
+        for text in ["", "..", "../x", "a/b", "-f", "a b", "a\nb", "$(x)", "é"] {
+            assert!(text.parse::<WakeId>().is_err(), "{text:?}");
+        }
+        assert!("w".repeat(97).parse::<WakeId>().is_err());
+    }
+
+    #[test]
+    fn random_ids_carry_the_creation_time() {
+        let id = WakeId::random(Time::from_millis(1_791_191_643_999).unwrap()).unwrap();
+        assert!(id.as_str().starts_with("wake_20261005_091403_"), "{id}");
+        assert_eq!(id.as_str().len(), 25);
+    }
+}

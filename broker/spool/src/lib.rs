@@ -1,0 +1,42 @@
+//! Wake records and the folders that hold them, shared by the broker, the CLI and the hook.
+//!
+//! Everything under a repository is untrusted: files are opened without following links, read up
+//! to a limit, and parsed into types that validate themselves.
+#![forbid(unsafe_code)]
+
+pub mod ack;
+mod dir;
+pub mod drop_folder;
+mod error;
+pub mod health;
+mod identity;
+mod ids;
+pub mod json;
+pub mod limits;
+mod lock;
+mod places;
+mod predicate;
+pub mod prompt;
+mod record;
+pub mod request;
+mod root;
+mod store;
+mod target;
+pub mod text;
+mod time;
+
+pub use dir::{Dir, SetAside};
+pub use error::{Error, Result};
+pub use identity::{FileState, ProcessIdentity, pid_namespace};
+pub use ids::{InvalidId, ThreadId, WakeId, digest};
+pub use lock::{Holder, RootLock};
+pub use places::Places;
+pub use predicate::Predicate;
+pub use record::{
+    Arming, Delivery, DispatchResult, EventKind, Hold, Idempotency, Lack, Origin, Outcome, Phase,
+    Rank, Record, SCHEMA_VERSION, Status,
+};
+pub use root::{Root, resolve};
+pub use store::{Lookup, Spool};
+pub use target::{Target, Transport};
+pub use time::Time;

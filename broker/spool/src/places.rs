@@ -1,0 +1,47 @@
+//! The user's own folders, which no sandboxed command can write.
+
+use std::env;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::root::resolve;
+use crate::{Error, Result};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Places {
+    pub config: PathBuf,
+    pub state: PathBuf,
+    pub codex_home: PathBuf,
+}
+
+impl Places {
+    pub fn from_env() -> Result<Self> {
+        // The XDG specification has relative paths ignored.
+        let absolute = |name| env::var_os(name).filter(|value| Path::new(value).is_absolute());
+        let pick = |chosen: Option<std::ffi::OsString>, in_home: &str| match chosen {
+            Some(path) => Ok(PathBuf::from(path)),
+            None => (env::home_dir().map(|home| home.join(in_home)))
+                .ok_or_else(|| Error::Setting("there is no home folder; set HOME".to_owned())),
+        };
+        let codex_home = env::var_os("CODEX_HOME").filter(|value| !value.is_empty());
+        Ok(Self {
+            config: resolve(&pick(absolute("XDG_CONFIG_HOME"), ".config")?.join("codex-wake"))?,
+            state: resolve(&pick(absolute("XDG_STATE_HOME"), ".local/state")?.join("codex-wake"))?,
+            codex_home: resolve(&pick(codex_home, ".codex")?)?,
+        })
+    }
+
+    pub fn grants(&self) -> PathBuf {
+        self.config.join("grants.d")
+    }
+
+    pub fn monitors(&self) -> PathBuf {
+        self.state.join("monitors")
+    }
+
+    /// Where the shared daemon of a Codex home listens.
+    pub fn control_socket(codex_home: &Path) -> PathBuf {
+        codex_home.join("app-server-control/app-server-control.sock")
+    }
+}

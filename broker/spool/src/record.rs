@@ -1,0 +1,385 @@
+//! The wake record: version 1 of the format, with added fields.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::json::Kept;
+use crate::{Predicate, Target, ThreadId, Time, WakeId, limits};
+
+pub const SCHEMA_VERSION: u64 = 1;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    pub schema_version: u64,
+    pub id: WakeId,
+    pub created_at: Time,
+    pub updated_at: Time,
+    pub cwd: PathBuf,
+    pub target: Kept<Target>,
+    pub predicate: Kept<Predicate>,
+    pub prompt: String,
+    pub status: Status,
+    pub attempts: u32,
+    pub max_attempts: u32,
+    pub ack_timeout_seconds: serde_json::Number,
+    pub next_attempt_at: Time,
+    /// Append-only, and open to other writers' kinds and keys.
+    events: Vec<Value>,
+
+    /// Counts transitions. Of two copies of a wake, the higher revision is the wake.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub revision: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub origin: Option<Origin>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub idempotency: Option<Idempotency>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub holds: Vec<Hold>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub delivery: Option<Delivery>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dispatch_result: Option<DispatchResult>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_error: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub previous_status: Option<Status>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub archived_at: Option<Time>,
+
+    #[serde(flatten)]
+    pub other: BTreeMap<String, Value>,
+}
+
+pub type Rank = (u64, i64, Status);
+
+fn is_zero(number: &u64) -> bool {
+    *number == 0
+}
+
+/// In the order of a wake's life: every move goes to a later status.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    Pending,
+    Firing,
+    Cancelled,
+    Expired,
+    Failed,
+    Submitted,
+    Archived,
+}
+
+impl Status {
+    pub const ALL: [Self; 7] = [
+        Self::Pending,
+        Self::Firing,
+        Self::Cancelled,
+        Self::Expired,
+        Self::Failed,
+        Self::Submitted,
+        Self::Archived,
+    ];
+
+    pub fn is_active(self) -> bool {
+        self <= Self::Firing
+    }
+
+    pub fn is_terminal(self) -> bool {
+        !self.is_active() && self != Self::Archived
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Pending => "pending",
+            Self::Firing => "firing",
+            Self::Cancelled => "cancelled",
+            Self::Expired => "expired",
+            Self::Failed => "failed",
+            Self::Submitted => "submitted",
+            Self::Archived => "archived",
+        }
+    }
+
+    pub fn folder(self) -> &'static str {
+        match self {
+            Self::Archived => "archive",
+            other => other.name(),
+        }
+    }
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+/// Marks a wake that came through a drop folder, and so has only a sandbox's authority.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Origin {
+    /// The directory that holds the drop folder.
+    pub drop_dir: PathBuf,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Idempotency {
+    pub key: String,
+    /// A digest of what was asked for, to tell a repeat from a reused key.
+    pub intent: String,
+}
+
+/// Why a wake has no effect for now. This is a report: the broker decides afresh each time.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Hold {
+    pub needs: Lack,
+    pub reason: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Lack {
+    Thread,
+    Program,
+    CodexHome,
+    /// A target that this version can deliver to. No grant supplies that.
+    Support,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Delivery {
+    pub phase: Phase,
+    /// What the delivery is waiting for, and what to do about it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub note: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub outcome: Option<Outcome>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Phase {
+    /// Codex does not have our text.
+    #[default]
+    Waiting,
+    /// An attempt is committed; Codex may have our text.
+    Uncertain,
+    /// Codex acknowledged our text. It is never sent again.
+    Sent,
+    /// Our text entered a turn.
+    Entered,
+    /// Our text is out of Codex's queue and entered no turn.
+    Withdrawn,
+}
+
+impl Phase {
+    pub fn is_in_flight(self) -> bool {
+        matches!(self, Self::Uncertain | Self::Sent)
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Waiting => "waiting",
+            Self::Uncertain => "uncertain",
+            Self::Sent => "sent",
+            Self::Entered => "entered",
+            Self::Withdrawn => "withdrawn",
+        }
+    }
+}
+
+/// How the woken turn ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Completed,
+    Interrupted,
+    Failed,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DispatchResult {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub thread_id: Option<ThreadId>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub turn_id: Option<String>,
+    #[serde(flatten)]
+    pub other: BTreeMap<String, Value>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum EventKind {
+    Created,
+    Held,
+    Released,
+    Delayed,
+    PredicateMatched,
+    DispatchAttempt,
+    Queued,
+    Requeued,
+    AckObserved,
+    TurnEnded,
+    Failed,
+    Cancelled,
+    Withdrawn,
+    Archived,
+}
+
+/// All that the author of a new wake chooses.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Arming {
+    pub id: WakeId,
+    pub created_at: Time,
+    pub created_at_ms: Option<i64>,
+    pub cwd: PathBuf,
+    pub target: Target,
+    pub predicate: Predicate,
+    pub prompt: String,
+    pub idempotency: Option<Idempotency>,
+}
+
+impl Arming {
+    /// The limits that hold whoever arms a wake, and however.
+    pub fn check(&self) -> Result<(), String> {
+        let key_bytes = self.idempotency.as_ref().map(|it| it.key.len());
+        if self.prompt.trim().is_empty() {
+            Err("the prompt is empty; put it after `--`".to_owned())
+        } else if self.prompt.len() > limits::PROMPT_BYTES {
+            Err(format!(
+                "the prompt has {} bytes, and the limit is {}; put the details in a file and name it",
+                self.prompt.len(),
+                limits::PROMPT_BYTES
+            ))
+        } else if key_bytes.is_some_and(|bytes| !(1..=limits::KEY_BYTES).contains(&bytes)) {
+            Err(format!("an idempotency key has 1 to {} bytes", limits::KEY_BYTES))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+impl Record {
+    pub fn new(arming: Arming, origin: Option<Origin>) -> Self {
+        let created_at = arming.created_at.refined(arming.created_at_ms);
+        let mut record = Self {
+            schema_version: SCHEMA_VERSION,
+            id: arming.id,
+            created_at,
+            updated_at: created_at,
+            cwd: arming.cwd,
+            next_attempt_at: arming.predicate.due_at().unwrap_or(created_at),
+            target: arming.target.into(),
+            predicate: arming.predicate.into(),
+            prompt: arming.prompt,
+            status: Status::Pending,
+            attempts: 0,
+            max_attempts: 3,
+            ack_timeout_seconds: 30.into(),
+            events: Vec::new(),
+            revision: 0,
+            origin,
+            idempotency: arming.idempotency,
+            holds: Vec::new(),
+            delivery: None,
+            dispatch_result: None,
+            last_error: None,
+            previous_status: None,
+            archived_at: None,
+            other: BTreeMap::new(),
+        };
+        record.log(EventKind::Created, "Wake record created", created_at);
+        record
+    }
+
+    /// Every change goes through here, so the revision tells whether anything changed.
+    pub fn log(&mut self, kind: EventKind, message: &str, now: Time) {
+        if self.events.len() >= limits::EVENTS {
+            let is_ours = |event: &Value| event.get("at_ms").is_some();
+            if let Some(oldest) = self.events.iter().skip(1).position(is_ours) {
+                self.events.remove(oldest + 1);
+            }
+        }
+        let mut event = json!({"at": now, "at_ms": now.millis(), "type": kind, "message": message});
+        if kind == EventKind::DispatchAttempt {
+            event["attempt"] = self.attempts.into();
+        }
+        self.events.push(event);
+        self.updated_at = now;
+        self.revision = self.revision.saturating_add(1);
+    }
+
+    /// The messages of the events after the first `seen` revisions.
+    pub fn messages_since(&self, seen: u64) -> impl Iterator<Item = &str> {
+        let count = usize::try_from(self.revision.saturating_sub(seen)).unwrap_or(usize::MAX);
+        self.events[self.events.len().saturating_sub(count)..]
+            .iter()
+            .filter_map(|event| event["message"].as_str())
+    }
+
+    /// What was observed when the wake fired.
+    pub fn evidence(&self) -> Option<&str> {
+        let is_match = |event: &&Value| event["type"] == json!(EventKind::PredicateMatched);
+        self.events.iter().rfind(is_match)?["message"].as_str()
+    }
+
+    /// Of two copies the higher is the wake. The Python tool counts no revisions, but it moves
+    /// forward too.
+    pub fn rank(&self) -> Rank {
+        (self.revision, self.updated_at.seconds(), self.status)
+    }
+
+    /// Whether `other` is this same wake at another point of its life.
+    pub fn is_same_wake(&self, other: &Self) -> bool {
+        match (&self.idempotency, &other.idempotency) {
+            (Some(ours), Some(theirs)) => ours == theirs,
+            _ => {
+                self.events.first() == other.events.first()
+                    && (&self.prompt, &self.target) == (&other.prompt, &other.target)
+                    && self.predicate == other.predicate
+            }
+        }
+    }
+
+    /// Records of another version, and the Python tool's journal-backed ones, are left untouched.
+    pub fn is_foreign(&self) -> bool {
+        self.schema_version != SCHEMA_VERSION || self.predicate.label("type") == "signal"
+    }
+
+    pub fn phase(&self) -> Phase {
+        match &self.delivery {
+            Some(delivery) => delivery.phase,
+            // The Python tool counts an attempt and cannot tell whether it arrived.
+            None if self.status.is_active() && self.attempts > 0 => Phase::Uncertain,
+            None => Phase::Waiting,
+        }
+    }
+
+    pub fn turn_id(&self) -> Option<&str> {
+        self.dispatch_result.as_ref()?.turn_id.as_deref()
+    }
+
+    /// What keeps this wake from going on, if anything does.
+    pub fn obstacle(&self) -> Option<String> {
+        let note = self.delivery.as_ref().and_then(|it| it.note.clone());
+        if self.is_foreign() && self.status.is_active() {
+            Some("written by another version of codex-wake, and left to it; arm it again".into())
+        } else if !self.holds.is_empty() {
+            let reasons: Vec<_> = self.holds.iter().map(|it| it.reason.as_str()).collect();
+            let grantable = self.holds.iter().all(|it| it.needs != Lack::Support);
+            let (reasons, id) = (reasons.join("; "), &self.id);
+            Some(if grantable {
+                format!("held: {reasons}; a person can allow it with `codex-wake grants add {id}`")
+            } else {
+                format!("held: {reasons}; remove it with `codex-wake cancel {id}`")
+            })
+        } else if matches!(self.status, Status::Pending | Status::Failed) {
+            self.last_error.clone()
+        } else {
+            note
+        }
+    }
+}

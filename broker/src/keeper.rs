@@ -1,0 +1,162 @@
+//! The first process of the daemon. It starts the network launcher, gives up the network, and from
+//! then on only starts local workers and keeps a broker running. It never reads a wake.
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
+use std::process::{Child, ExitCode, ExitStatus, Stdio};
+use std::time::{Duration, Instant};
+use std::{env, fs};
+
+use ipc::Channel;
+use ipc::launch::Settings;
+use nix::poll::{PollFd, PollFlags, ppoll};
+use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use policy::{Role, Side, Surroundings};
+use spool::text::shown;
+use spool::{Dir, Error};
+use tracing::{info, warn};
+
+use crate::Fatal;
+use crate::backoff::Backoff;
+use crate::launcher::{self, Handover, Launcher, Program, Requests, WORKER_PROGRAM};
+
+pub const DAEMON_PROGRAM: &str = "codex-waked";
+/// A broker that exits with this has said why another would fare no better.
+pub const EXIT_REFUSED: u8 = 2;
+
+struct Keeper {
+    settings: Settings,
+    own_program: Program,
+    workers: Launcher,
+    network: Handover,
+    signals: SignalFd,
+}
+
+pub fn run(settings: Settings) -> Result<ExitCode, Fatal> {
+    policy::begin(Role::Keeper)?;
+    let own_program = Program::open(Path::new("/proc/self/exe"))?;
+    let worker_path = env::current_exe()?.with_file_name(WORKER_PROGRAM);
+    let worker_program = Program::open(&worker_path).map_err(|error| {
+        format!("cannot open {}: {error}; install codex-wake again", shown(&worker_path))
+    })?;
+    let tree = settings.root.tree();
+    fs::create_dir_all(tree).map_err(Error::io("create", tree))?;
+    Dir::create(&settings.places.monitors())?;
+
+    let signals = SigSet::from_iter([Signal::SIGCHLD, Signal::SIGTERM, Signal::SIGINT]);
+    signals.thread_block()?;
+    let signals = SignalFd::with_flags(&signals, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
+
+    // A filter is inherited, so the network side must split off before ours is in place.
+    let (network, its_end) = Handover::pair()?;
+    let mut network_launcher =
+        (own_program.command(DAEMON_PROGRAM, Role::NetworkLauncher, its_end))
+            .stdout(Stdio::null())
+            .spawn()?;
+    worker_program.hand_over(&network)?;
+    (network.receive_with()).map_err(|_| "the network launcher could not confine itself")?;
+
+    let surroundings = Surroundings {
+        programs: vec![own_program.path(), worker_program.path()],
+        libraries: Surroundings::own_libraries()?,
+        trees: vec![tree.to_owned()],
+        places: Some(settings.places.clone()),
+        rollouts: None,
+    };
+    match policy::confine(Role::Keeper, &surroundings)?.landlock_abi {
+        Some(landlock_abi) => info!(landlock_abi, "confined"),
+        None => {
+            warn!("this kernel has no Landlock, so files are not confined; seccomp is in force")
+        }
+    }
+
+    let workers = Launcher::new(Side::Local, worker_program, Some(settings.places.clone()));
+    let keeper = Keeper { settings, own_program, workers, network, signals };
+    let outcome = keeper.keep(&mut network_launcher);
+    network_launcher.wait()?;
+    outcome
+}
+
+impl Keeper {
+    /// Restarting the broker is always safe: the spool is its only memory.
+    fn keep(mut self, network_launcher: &mut Child) -> Result<ExitCode, Fatal> {
+        let mut backoff = Backoff::up_to(Duration::from_secs(30));
+        loop {
+            let (mut broker, requests) = self.start_broker()?;
+            let status = self.attend(&mut broker, requests, network_launcher);
+            launcher::end(broker);
+            self.workers.end_workers();
+            let Some(status) = status? else {
+                return Ok(ExitCode::SUCCESS);
+            };
+            match status.code() {
+                Some(0) => return Ok(ExitCode::SUCCESS),
+                Some(code) if code == i32::from(EXIT_REFUSED) => return Ok(EXIT_REFUSED.into()),
+                _ if self.settings.once => {
+                    return Err(format!("the broker ended with {status}").into());
+                }
+                _ => warn!("the broker ended with {status}; starting another"),
+            }
+            let restart_at = backoff.fail();
+            while Instant::now() < restart_at {
+                self.wait(None, Some(restart_at))?;
+                if self.is_told_to_stop()? {
+                    return Ok(ExitCode::SUCCESS);
+                }
+            }
+        }
+    }
+
+    fn start_broker(&self) -> Result<(Child, Requests), Fatal> {
+        let (for_launcher, for_broker) = Requests::pair()?;
+        // If the launcher has been killed, the broker finds that out when it needs a worker there.
+        let _ = self.network.send_with(&true, for_launcher.as_fd());
+        let (ours, its_end) = Channel::<Settings, ()>::pair()?;
+        ours.send_with(&self.settings, for_broker.as_fd())?;
+        let broker = self.own_program.command(DAEMON_PROGRAM, Role::Broker, its_end).spawn()?;
+        Ok((broker, OwnedFd::from(ours).into()))
+    }
+
+    /// Serves a broker until it ends, or until we are told to stop, which gives `None`.
+    fn attend(
+        &mut self,
+        broker: &mut Child,
+        requests: Requests,
+        network_launcher: &mut Child,
+    ) -> Result<Option<ExitStatus>, Fatal> {
+        let mut requests = Some(requests);
+        loop {
+            if self.wait(requests.as_ref(), None)? {
+                requests = requests.filter(|requests| self.workers.serve(requests).is_ok());
+            }
+            if self.is_told_to_stop()? {
+                return Ok(None);
+            }
+            self.workers.reap();
+            network_launcher.try_wait()?;
+            if let Some(status) = broker.try_wait()? {
+                return Ok(Some(status));
+            }
+        }
+    }
+
+    /// Returns whether a request is waiting.
+    fn wait(&self, requests: Option<&Requests>, until: Option<Instant>) -> nix::Result<bool> {
+        let sources = [Some(self.signals.as_fd()), requests.map(AsFd::as_fd)];
+        let mut fds: Vec<_> =
+            (sources.into_iter().flatten()).map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
+        let wait = until.map(|at| at.saturating_duration_since(Instant::now()).into());
+        ppoll(&mut fds, wait, None)?;
+        Ok(fds.get(1).and_then(PollFd::any) == Some(true))
+    }
+
+    fn is_told_to_stop(&self) -> nix::Result<bool> {
+        while let Some(signal) = self.signals.read_signal()? {
+            if signal.ssi_signo != Signal::SIGCHLD as u32 {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+}

@@ -1,0 +1,264 @@
+//! The broker process: a thin event loop around the [`machine`](crate::machine).
+//!
+//! A notification is only ever a hint to look; the spool is the truth. A transition is stored
+//! before anything is done about it.
+
+mod alarms;
+mod dispatch;
+mod intake;
+mod link;
+mod observe;
+mod site;
+mod sweep;
+mod tally;
+mod transition;
+mod upkeep;
+mod watcher;
+
+use std::collections::{HashMap, VecDeque};
+use std::os::fd::OwnedFd;
+use std::process::ExitCode;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use ipc::Channel;
+use ipc::codex::ThreadFacts;
+use ipc::launch::Settings;
+use nix::poll::ppoll;
+use policy::grants::Grants;
+use policy::{Role, Surroundings};
+use spool::drop_folder::Notes;
+use spool::request::Listener;
+use spool::{Dir, WakeId};
+use tracing::{error, info, warn};
+
+use self::alarms::Alarms;
+use self::dispatch::Dispatchers;
+use self::intake::Inbox;
+use self::link::Launchers;
+use self::observe::Observers;
+use self::site::Site;
+use self::sweep::Sweep;
+use self::tally::Tally;
+use self::watcher::{Completeness, Watcher};
+use crate::backoff::Backoff;
+use crate::keeper::EXIT_REFUSED;
+use crate::machine::Event;
+use crate::{Fatal, inherited_link};
+
+pub use intake::check_cancel;
+
+/// Work of one kind that is done between two looks at everything else.
+const BATCH: usize = 16;
+/// How long Codex's hooks and a pickup may take, unless the record or the operator says otherwise.
+const ACK_TIMEOUT: Duration = Duration::from_secs(30);
+/// Asks the keeper for a new broker, whose Landlock rules then cover folders that were made anew.
+const EXIT_RESTART: u8 = 75;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct Key {
+    site: usize,
+    id: WakeId,
+}
+
+/// Every job can be done twice, or late, with no harm.
+#[derive(Clone, Debug)]
+enum Job {
+    /// Bring memory and disk into agreement on a wake.
+    Reload(Key, Completeness),
+    /// Look at a wake again.
+    Revisit(Key),
+    /// An event that could not be stored, or one of many.
+    Apply(Key, Event),
+    Judge(Key, Rc<ThreadFacts>),
+    /// The grants have changed.
+    Rejudge(Key),
+    Request(Inbox, std::ffi::OsString, Completeness),
+    /// Look through a root's folders.
+    Scan(usize),
+    /// All that was found in a root has been taken up.
+    Ready(usize),
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Stop {
+    #[error("{0}")]
+    Restart(String),
+    #[error("{0}")]
+    AlreadyServed(String),
+    #[error(transparent)]
+    Spool(#[from] spool::Error),
+    #[error(transparent)]
+    Os(#[from] nix::Error),
+}
+
+struct Broker {
+    settings: Settings,
+    grants: Grants,
+    sites: Vec<Site>,
+    watcher: Watcher,
+    alarms: Alarms,
+    launchers: Launchers,
+    observers: Observers,
+    dispatchers: Dispatchers,
+    agenda: VecDeque<Job>,
+    /// Jobs that the disk refused.
+    deferred: Vec<Job>,
+    disk: Backoff,
+    sweep: Sweep,
+    /// Authors whose verdict waits for Codex's word.
+    listeners: HashMap<Key, Vec<Listener>>,
+    tally: Tally,
+}
+
+/// The broker's `main`.
+pub fn run() -> Result<ExitCode, Fatal> {
+    policy::begin(Role::Broker)?;
+    let keeper = Channel::<(), Settings>::from(inherited_link()?);
+    let (settings, network) = keeper.receive_with()?;
+    let launchers = Launchers {
+        local: OwnedFd::from(keeper).into(),
+        network: network.ok_or("the keeper sent no link to the network launcher")?.into(),
+    };
+    // Landlock can only name folders that exist.
+    Dir::create(&settings.places.monitors())?;
+    Dir::create(&settings.places.grants())?;
+    if let Err(error) = Notes::create() {
+        warn!("{error}; sandboxed agents in subfolders go unheard until it is removed");
+    }
+    let surroundings = Surroundings {
+        trees: vec![settings.root.tree().to_owned()],
+        places: Some(settings.places.clone()),
+        ..Surroundings::default()
+    };
+    policy::confine(Role::Broker, &surroundings)?;
+
+    let once = settings.once;
+    match Broker::new(settings, launchers).and_then(Broker::serve) {
+        Ok(tally) => println!("{tally}"),
+        Err(Stop::AlreadyServed(why)) if once => {
+            info!("{why}");
+            println!("{}", Tally::default());
+        }
+        Err(stop) => {
+            error!("{stop}");
+            let wants_restart = matches!(stop, Stop::Restart(_));
+            return Ok(if wants_restart { EXIT_RESTART } else { EXIT_REFUSED }.into());
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+impl Broker {
+    fn new(settings: Settings, launchers: Launchers) -> Result<Self, Stop> {
+        let mut broker = Self {
+            watcher: Watcher::new(&settings.places)?,
+            grants: Grants::default(),
+            sites: vec![Site::open(&settings.root)?],
+            alarms: Alarms::new()?,
+            launchers,
+            observers: Observers::new(settings.poll_interval),
+            dispatchers: Dispatchers::default(),
+            agenda: VecDeque::new(),
+            deferred: Vec::new(),
+            disk: Backoff::up_to(Duration::from_secs(10)),
+            sweep: Sweep::default(),
+            listeners: HashMap::new(),
+            tally: Tally::default(),
+            settings,
+        };
+        broker.reload_grants();
+        for site in 0..broker.sites.len() {
+            broker.scan(site)?;
+        }
+        Ok(broker)
+    }
+
+    /// Returns only with `--once`.
+    fn serve(mut self) -> Result<Tally, Stop> {
+        let patience = self.settings.ack_timeout.unwrap_or(ACK_TIMEOUT) + Duration::from_secs(10);
+        let give_up_at = self.settings.once.then(|| Instant::now() + patience);
+        loop {
+            self.work()?;
+            self.flush_observers();
+            self.flush_dispatchers();
+
+            let has_work = !self.agenda.is_empty() || !self.sweep.is_done() || self.alarms.is_due();
+            let is_settled = || self.observers.is_settled() && self.dispatchers.is_settled();
+            if give_up_at.is_some_and(|at| !has_work && (is_settled() || at <= Instant::now())) {
+                return Ok(self.tally);
+            }
+            self.wait(if has_work { Some(Instant::now()) } else { give_up_at })?;
+        }
+    }
+
+    fn wait(&mut self, until: Option<Instant>) -> Result<(), Stop> {
+        self.alarms.arm()?;
+        let retry_at = self.disk.waiting_until().or(Some(Instant::now()));
+        let deadlines = (self.sites.iter().map(|site| site.repair_at))
+            .chain([until, retry_at.filter(|_| !self.deferred.is_empty())])
+            .chain(self.observers.deadlines())
+            .chain(self.dispatchers.deadlines());
+        let wait =
+            (deadlines.flatten().min()).map(|at| at.saturating_duration_since(Instant::now()));
+        let mut fds = vec![self.watcher.poll_fd(), self.alarms.poll_fd()];
+        fds.extend(self.observers.poll_fds().chain(self.dispatchers.poll_fds()));
+        ppoll(&mut fds, wait.map(Into::into), None)?;
+        if fds[0].any() == Some(true) {
+            self.notice_changes()?;
+        }
+        Ok(())
+    }
+
+    fn work(&mut self) -> Result<(), Stop> {
+        self.repair_sites()?;
+        if self.disk.waiting_until().is_none() {
+            self.agenda.extend(self.deferred.drain(..));
+        }
+        // Before any alarm, so that a cancellation that is already here wins.
+        for _ in 0..BATCH {
+            let Some(job) = self.agenda.pop_front() else {
+                break;
+            };
+            self.perform(job);
+        }
+        for _ in 0..BATCH {
+            let Some(key) = self.alarms.pop_due() else {
+                break;
+            };
+            self.set_idle(&key);
+            self.perform(Job::Revisit(key));
+        }
+        self.hear_observers();
+        self.hear_dispatchers();
+        self.sweep_on();
+        Ok(())
+    }
+
+    fn perform(&mut self, job: Job) {
+        let result = match &job {
+            Job::Reload(key, completeness) => self.reload(key, *completeness),
+            Job::Revisit(key) => self.advance(key, Event::Tick, None),
+            Job::Apply(key, event) => self.advance(key, event.clone(), None),
+            Job::Judge(key, facts) => self.advance(key, Event::Tick, Some(facts)),
+            Job::Rejudge(key) => self.rejudge(key),
+            Job::Request(inbox, name, completeness) => {
+                self.take_request(inbox, name, *completeness)
+            }
+            Job::Scan(site) => self.scan(*site),
+            Job::Ready(site) => self.declare_ready(*site),
+        };
+        let Err(error) = result else { return };
+        if self.disk.waiting_until().is_none() {
+            error!("{error}; nothing is lost, and it will be tried again");
+            self.disk.fail();
+        }
+        self.deferred.push(match job {
+            // A file may be gone again by the time that the disk has room.
+            Job::Apply(_, Event::Met(_)) => job,
+            // Any other event could be out of date by then, so it is found out afresh.
+            Job::Apply(key, _) | Job::Judge(key, _) => Job::Revisit(key),
+            _ => job,
+        });
+    }
+}

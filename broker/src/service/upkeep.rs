@@ -1,0 +1,215 @@
+//! Keeps memory and disk in agreement: at the start, after others' writes, and after `git clean`.
+
+use std::ffi::OsStr;
+use std::time::{Duration, Instant};
+
+use policy::grants::Grants;
+use spool::drop_folder::Notes;
+use spool::health::{self, Health, Mode};
+use spool::text::shown;
+use spool::{Dir, Error, Holder, Result, Spool, Status, Time};
+use tracing::{info, warn};
+
+use super::intake::Inbox;
+use super::site::take_lock;
+use super::watcher::{Completeness, Folder};
+use super::{Broker, Job, Key, Stop};
+
+impl Broker {
+    /// Watches a root's folders, and then lists them, so that nothing arrives unseen in between.
+    pub(super) fn scan(&mut self, site: usize) -> Result<()> {
+        let spool = &self.sites[site].spool;
+        let tree = spool.root().tree().to_owned();
+        self.watcher.watch(&tree, Folder::Tree(site))?;
+        self.watcher.watch(spool.top().path(), Folder::Frame(site))?;
+        self.watcher.watch(spool.locks()?.path(), Folder::Frame(site))?;
+        self.watcher.watch(spool.acks()?.path(), Folder::Acks(site))?;
+        for status in [Status::Pending, Status::Firing] {
+            self.watcher.watch(spool.folder(status)?.path(), Folder::Records(site, status))?;
+        }
+
+        // Cancellations come first, whether they still wait or are owed to Codex.
+        self.open_inbox(Inbox { site, drop_dir: None })?;
+        let noted: Vec<_> = Notes::open().map(|notes| notes.all().collect()).unwrap_or_default();
+        for dir in noted.iter().chain([&tree]) {
+            self.open_drop_folder(site, dir);
+        }
+        self.begin_sweep(site, &noted);
+        for status in [Status::Cancelled, Status::Firing, Status::Pending] {
+            let mut names = self.sites[site].spool.folder(status)?.names()?;
+            names.sort_unstable();
+            for name in names {
+                self.sites[site].spool.folder(status)?.sweep(&name);
+                self.found_in(site, status, &name, Completeness::Complete);
+            }
+        }
+        let held = self.sites[site].wakes.keys().map(|id| Key { site, id: id.clone() });
+        self.agenda.extend(held.map(|key| Job::Reload(key, Completeness::Complete)));
+        self.agenda.push_back(Job::Ready(site));
+        Ok(())
+    }
+
+    pub(super) fn found_in(
+        &mut self,
+        site: usize,
+        status: Status,
+        name: &OsStr,
+        completeness: Completeness,
+    ) {
+        let Ok(folder) = self.sites[site].spool.folder(status) else {
+            return;
+        };
+        match Spool::id_of(folder, name) {
+            Some(Ok(id)) => self.agenda.push_back(Job::Reload(Key { site, id }, completeness)),
+            Some(Err(error)) => drop(set_aside(folder, name, &error, completeness)),
+            None => {}
+        }
+    }
+
+    pub(super) fn declare_ready(&mut self, site: usize) -> Result<()> {
+        let (settings, site) = (&self.settings, &mut self.sites[site]);
+        site.is_ready = true;
+        let root = site.root();
+        let health = Health {
+            schema_version: 1,
+            root_key: root.key(),
+            wake_root: root.path().to_owned(),
+            repo_root: root.tree().to_owned(),
+            source: "codex-waked".to_owned(),
+            mode: if settings.once { Mode::Once } else { Mode::Loop },
+            checked_at: Time::now(),
+            pid: settings.keeper.pid,
+            process_start_time_ticks: settings.keeper.start_ticks,
+            process_boot_id: settings.keeper.boot_id.clone(),
+            pid_namespace: settings.keeper.pid_namespace,
+            codex_home: Some(settings.places.codex_home.clone()),
+            version: Some(crate::VERSION.to_owned()),
+        };
+        let written = health::write(root, &settings.places, &health);
+        let delivers = settings.dispatch && !settings.once;
+        if !site.lock.hold_as(if delivers { Holder::Monitor } else { Holder::Passive })? {
+            return Err(Error::Setting(format!(
+                "a reader keeps part of the lock of {}",
+                shown(root.path())
+            )));
+        }
+        written?;
+        info!(root = shown(root.path()), wakes = site.wakes.len(), "ready");
+        self.agenda.shrink_to_fit();
+        Ok(())
+    }
+
+    pub(super) fn reload(&mut self, key: &Key, completeness: Completeness) -> Result<()> {
+        let site = &self.sites[key.site];
+        let lookup = site.spool.lookup(&key.id)?;
+        let mut is_in_the_way = false;
+        for (status, error) in &lookup.unusable {
+            let name = key.id.file_name();
+            is_in_the_way |=
+                !set_aside(site.spool.folder(*status)?, name.as_ref(), error, completeness);
+        }
+        let entry = site.wakes.get(&key.id);
+        let is_known =
+            (lookup.record.as_ref().zip(entry)).is_some_and(|(it, entry)| entry.holds(it));
+        if is_in_the_way || is_known && lookup.copies == 1 {
+            return Ok(());
+        }
+        match (lookup.record, entry.and_then(|entry| entry.record())) {
+            (Some(found), held)
+                if held.as_ref().is_none_or(|held| found.revision >= held.revision) =>
+            {
+                if lookup.copies > 1 && !found.is_foreign() {
+                    site.spool.store(&found)?;
+                }
+                if !is_known {
+                    self.take_up(key, found)?;
+                }
+            }
+            (_, Some(held)) => {
+                site.spool.store(&held)?;
+                warn!(wake = %key.id, "its file was removed, and is restored; `codex-wake cancel` ends a wake");
+            }
+            (_, None) => {}
+        }
+        Ok(())
+    }
+
+    pub(super) fn repair_sites(&mut self) -> Result<(), Stop> {
+        for index in 0..self.sites.len() {
+            let site = &mut self.sites[index];
+            if site.repair_at.take_if(|at| *at <= Instant::now()).is_none() {
+                continue;
+            }
+            if !site.tree.is_in_place() {
+                return Err(Stop::Restart(format!(
+                    "{} is gone or was replaced",
+                    shown(site.tree.path())
+                )));
+            }
+            let missing = site.missing.drain(..).map(|id| Key { site: index, id });
+            self.agenda.extend(missing.map(|key| Job::Reload(key, Completeness::Complete)));
+            if !site.needs_rebuild && site.spool.is_in_place() && site.lock.is_in_place() {
+                continue;
+            }
+            match Spool::create(site.root()) {
+                Ok(spool) => site.spool = spool,
+                Err(error) => {
+                    warn!("{error}; it will be tried again");
+                    site.repair_in(Duration::from_secs(5));
+                    continue;
+                }
+            }
+            if !site.lock.is_in_place() {
+                site.lock = take_lock(site.root())?;
+            }
+            site.needs_rebuild = false;
+            self.agenda.push_front(Job::Scan(index));
+        }
+        Ok(())
+    }
+
+    /// Every wake is judged again, and those that were granted a thread are asked about anew.
+    pub(super) fn reload_grants(&mut self) {
+        self.grants = Grants::load(&self.settings.places);
+        for error in &self.grants.unusable {
+            warn!("{error}; it grants nothing");
+        }
+        for (site, it) in self.sites.iter().enumerate() {
+            let keys = it.wakes.keys().map(|id| Key { site, id: id.clone() });
+            self.agenda.extend(keys.map(Job::Rejudge));
+        }
+    }
+
+    pub(super) fn rejudge(&mut self, key: &Key) -> Result<()> {
+        self.advance(key, crate::machine::Event::Tick, None)?;
+        if let Some(record) = self.remembered(key) {
+            self.inspect(key, &record);
+        }
+        Ok(())
+    }
+}
+
+/// Moves a bad entry out of the way, unless its writer may still be at work, or it is another
+/// version's. Returns whether it is gone.
+pub(super) fn set_aside(
+    folder: &Dir,
+    name: &OsStr,
+    error: &Error,
+    completeness: Completeness,
+) -> bool {
+    let Error::Malformed { reason, .. } = error else {
+        return false;
+    };
+    if completeness == Completeness::JustCreated && folder.is_regular_file(name) {
+        return false;
+    }
+    match folder.set_aside(name, reason) {
+        Ok(path) => warn!("{error}; set aside as {}", shown(&path)),
+        Err(_) if folder.stat(name).is_none() => {}
+        Err(failure) => {
+            warn!("{error}; {failure}");
+            return false;
+        }
+    }
+    true
+}

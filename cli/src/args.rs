@@ -1,0 +1,96 @@
+//! The command line of `codex-wake`.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::arming;
+use crate::commands::{
+    after, archive, at, cancel, cleanup, file, grants, hook, list, monitor, pid, schema, show,
+    status,
+};
+use crate::context::Context;
+use crate::error::{Result, refusal};
+use crate::output::{Output, PROGRAM};
+
+/// Durable wakes for coding agents: arm one, end the turn, and be resumed when it happens
+#[derive(Parser)]
+#[command(name = PROGRAM, version, infer_long_args = true)]
+pub struct Cli {
+    /// The spool [default: the nearest monitored .codex/wake at or above here, else ./.codex/wake]
+    #[arg(long, global = true, value_name = "PATH")]
+    wake_root: Option<PathBuf>,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Wake after a duration, such as 45m, "1h 30m" or 1.5h
+    #[command(override_usage = "codex-wake after [OPTIONS] <DURATION> -- <PROMPT>...")]
+    After(arming::Args),
+    /// Wake at a time with a zone, such as 2030-05-18T17:30:00-05:00
+    #[command(override_usage = "codex-wake at [OPTIONS] <TIMESTAMP> -- <PROMPT>...")]
+    At(arming::Args),
+    /// Wake when a path exists
+    #[command(override_usage = "codex-wake file [OPTIONS] <PATH> -- <PROMPT>...")]
+    File(arming::Args),
+    /// Wake when a path appears, or its size or modification time changes
+    #[command(override_usage = "codex-wake changed [OPTIONS] <PATH> -- <PROMPT>...")]
+    Changed(arming::Args),
+    /// Wake when a process exits
+    #[command(override_usage = "codex-wake pid [OPTIONS] <PID> -- <PROMPT>...")]
+    Pid(arming::Args),
+    /// List wakes, and say why any is stuck
+    List(list::Args),
+    /// Count wakes
+    Status(status::Args),
+    /// Print a wake's record
+    Show(show::Args),
+    /// Cancel a wake, and take it out of Codex's queue
+    Cancel(cancel::Args),
+    /// Move ended wakes to the archive
+    Archive(archive::Args),
+    /// Preview or delete old archived wakes
+    Cleanup(cleanup::Args),
+    /// Describe the record format
+    Schema(schema::Args),
+    /// Check that a daemon serves this root
+    #[command(subcommand)]
+    Monitor(monitor::Command),
+    /// Manage what wakes may do beyond their own repository
+    #[command(subcommand)]
+    Grants(grants::Command),
+    /// Install or check the Codex hook that adds a wake's note to its turn
+    #[command(subcommand)]
+    Hook(hook::Command),
+}
+
+pub fn main() -> ExitCode {
+    match run(Cli::parse()) {
+        Ok(output) => output.print(),
+        Err(error) => refusal(PROGRAM, error),
+    }
+}
+
+fn run(cli: Cli) -> Result<Output> {
+    let context = &Context::new(cli.wake_root.as_deref())?;
+    match cli.command {
+        Command::After(args) => arming::run(context, args, after::condition),
+        Command::At(args) => arming::run(context, args, at::condition),
+        Command::File(args) => arming::run(context, args, file::exists),
+        Command::Changed(args) => arming::run(context, args, file::changed),
+        Command::Pid(args) => arming::run(context, args, pid::condition),
+        Command::List(args) => list::run(context, &args),
+        Command::Status(args) => status::run(context, &args),
+        Command::Show(args) => show::run(context, &args),
+        Command::Cancel(args) => cancel::run(context, &args),
+        Command::Archive(args) => archive::run(context, &args),
+        Command::Cleanup(args) => cleanup::run(context, &args),
+        Command::Schema(args) => Ok(schema::run(&args)),
+        Command::Monitor(command) => Ok(monitor::run(context, &command)),
+        Command::Grants(command) => grants::run(context, &command),
+        Command::Hook(command) => hook::run(context, command),
+    }
+}

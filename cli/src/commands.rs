@@ -1,0 +1,16 @@
+//! One module for each command.
+
+pub mod after;
+pub mod archive;
+pub mod at;
+pub mod cancel;
+pub mod cleanup;
+pub mod file;
+pub mod grants;
+pub mod hook;
+pub mod list;
+pub mod monitor;
+pub mod pid;
+pub mod schema;
+pub mod show;
+pub mod status;

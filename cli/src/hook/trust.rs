@@ -1,0 +1,85 @@
+//! Whether Codex will run a hook. It skips an untrusted one without a word. We only ever read its
+//! record of trust: granting it is the user's decision, in Codex.
+
+use std::fs;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+use toml_edit::Document;
+
+/// One entry of `hooks.json`, with the defaults that Codex fills in before it hashes one.
+#[derive(Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Handler {
+    #[serde(rename = "type")]
+    kind: Option<String>,
+    command: Option<String>,
+    #[serde(default = "default_timeout")]
+    timeout: u64,
+    #[serde(default)]
+    r#async: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    status_message: Option<String>,
+}
+
+fn default_timeout() -> u64 {
+    600
+}
+
+impl Handler {
+    pub fn runs(&self, command: &str) -> bool {
+        self.kind.as_deref() == Some("command") && self.command.as_deref() == Some(command)
+    }
+
+    fn hash(&self) -> String {
+        let identity = serde_json::json!({"event_name": "user_prompt_submit", "hooks": [self]});
+        format!("sha256:{}", spool::digest(identity.to_string()))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Trust {
+    NotInstalled,
+    Trusted,
+    Untrusted,
+    Modified,
+    Disabled,
+}
+
+impl Trust {
+    pub fn of(handler: &Handler, key: &str, codex_home: &Path) -> Self {
+        let config = fs::read_to_string(codex_home.join("config.toml"))
+            .ok()
+            .and_then(|text| Document::parse(text).ok());
+        let state = config.as_ref().and_then(|it| it.get("hooks")?.get("state")?.get(key));
+        match state.and_then(|it| it.get("trusted_hash")?.as_str()) {
+            _ if state.and_then(|it| it.get("enabled")?.as_bool()) == Some(false) => Self::Disabled,
+            Some(hash) if hash == handler.hash() => Self::Trusted,
+            Some(_) => Self::Modified,
+            None => Self::Untrusted,
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::NotInstalled => "not_installed",
+            Self::Trusted => "trusted",
+            Self::Untrusted => "untrusted",
+            Self::Modified => "modified",
+            Self::Disabled => "disabled",
+        }
+    }
+
+    pub fn advice(self) -> Option<&'static str> {
+        match self {
+            Self::NotInstalled | Self::Trusted => None,
+            Self::Untrusted => {
+                Some("Codex skips this hook until you trust it: type /hooks in Codex")
+            }
+            Self::Modified => Some(
+                "the hook has changed since you trusted it, so Codex skips it: type /hooks in Codex",
+            ),
+            Self::Disabled => Some("the hook is switched off: type /hooks in Codex"),
+        }
+    }
+}

@@ -1,0 +1,182 @@
+//! Reads a root's wakes as they stand, counting the requests that still wait for a daemon.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::thread;
+
+use broker::machine::{Event, step};
+use spool::request::{self, Action, Request};
+use spool::text::shown;
+use spool::{Dir, Origin, Record, Spool, Status, Time, WakeId, drop_folder};
+
+use crate::context::Context;
+use crate::error::Result;
+
+/// Fewer files than this are not worth a thread.
+const FILES_A_THREAD: usize = 256;
+
+pub struct Found {
+    pub record: Record,
+    /// The request that the daemon must serve before the spool says the same.
+    pub waits_in: Option<PathBuf>,
+}
+
+#[derive(Default)]
+struct Requests {
+    armings: Vec<(Record, PathBuf)>,
+    /// With whether a sandbox wrote it.
+    cancels: HashMap<WakeId, (PathBuf, bool)>,
+    problems: Vec<String>,
+}
+
+impl Requests {
+    fn read(context: &Context, spool: Option<&Spool>) -> Self {
+        let mut requests = Self::default();
+        let own = spool.and_then(|spool| spool.requests().ok()).map(|folder| (folder, false));
+        let dropped = drop_folder::known(&context.root, &context.cwd)
+            .into_iter()
+            .map(|folder| (folder, true));
+        for (folder, is_drop_folder) in own.into_iter().chain(dropped) {
+            for name in folder.names().unwrap_or_default() {
+                requests.problems.extend(set_aside_note(&folder, &name));
+                let request =
+                    request::is_request(&name).then(|| folder.read_json::<Request>(&name));
+                let is_ours = |it: &Request| {
+                    it.wake_root.as_ref().is_none_or(|root| root == context.root.path())
+                };
+                let path = folder.path().join(&name);
+                match request.and_then(|it| it.ok()?).filter(is_ours).map(|it| it.action) {
+                    Some(Action::Arm(arming)) => {
+                        let drop_dir = folder.path().parent().filter(|_| is_drop_folder);
+                        let origin = drop_dir.map(|dir| Origin { drop_dir: dir.to_owned() });
+                        requests.armings.push((Record::new(*arming, origin), path));
+                    }
+                    Some(Action::Cancel(id)) => {
+                        drop(requests.cancels.insert(id, (path, is_drop_folder)))
+                    }
+                    _ => {}
+                }
+            }
+        }
+        requests
+    }
+
+    fn apply(&self, context: &Context, mut record: Record, mut waits_in: Option<PathBuf>) -> Found {
+        if let Some(path) = &waits_in {
+            let advice =
+                context.why_unmonitored().unwrap_or("the daemon has not taken it yet".into());
+            record.last_error = Some(format!("its request waits in {}: {advice}", shown(path)));
+        }
+        if let Some((path, is_from_sandbox)) = self.cancels.get(&record.id)
+            && (!is_from_sandbox || record.origin.is_some())
+            && step(&mut record, Event::Cancel, Time::now()).is_ok()
+        {
+            waits_in = Some(path.clone());
+        }
+        Found { record, waits_in }
+    }
+}
+
+/// Requests move into the spool, so they are read first.
+pub fn try_find(context: &Context, id: &WakeId) -> Result<Option<Found>> {
+    let spool = Spool::open(&context.root)?;
+    let requests = Requests::read(context, spool.as_ref());
+    let stored = spool.map(|spool| spool.find(id)).transpose()?.flatten();
+    let waiting = || requests.armings.iter().find(|(record, _)| record.id == *id).cloned();
+    let found = stored
+        .map(|record| (record, None))
+        .or_else(|| waiting().map(|(record, path)| (record, Some(path))));
+    Ok(found.map(|(record, waits_in)| requests.apply(context, record, waits_in)))
+}
+
+pub fn find(context: &Context, id: &WakeId) -> Result<Found> {
+    try_find(context, id)?.ok_or_else(|| context.no_such_wake(id).into())
+}
+
+pub struct Listing<T> {
+    /// By creation time, then id.
+    pub items: Vec<T>,
+    /// Files that are not among the items, each with the reason.
+    pub problems: Vec<String>,
+}
+
+struct Row<T> {
+    order: (i64, WakeId),
+    rank: spool::Rank,
+    item: T,
+}
+
+/// Keeps only what `digest` makes of each record, which it gets on any of several threads.
+pub fn all<T: Send>(
+    context: &Context,
+    with_archived: bool,
+    digest: impl Fn(Record) -> T + Sync,
+) -> Result<Listing<T>> {
+    let spool = Spool::open(&context.root)?;
+    let mut requests = Requests::read(context, spool.as_ref());
+    let mut problems = std::mem::take(&mut requests.problems);
+    let row = |record: Record, waits_in| {
+        let Found { record, .. } = requests.apply(context, record, waits_in);
+        Row {
+            order: (record.created_at.seconds(), record.id.clone()),
+            rank: record.rank(),
+            item: digest(record),
+        }
+    };
+
+    let mut rows = HashMap::<WakeId, Row<T>>::new();
+    let folders = spool.iter().flat_map(Spool::folders);
+    for (_, folder) in folders.filter(|(status, _)| with_archived || *status != Status::Archived) {
+        let read = |name: &OsString| match Spool::id_of(folder, name) {
+            Some(id) => (id.and_then(|id| Spool::read(folder, &id)))
+                .map(|record| record.map(|record| row(record, None)))
+                .map_err(|error| error.to_string()),
+            None => set_aside_note(folder, name).map_or(Ok(None), Err),
+        };
+        for result in in_parallel(&folder.names()?, read) {
+            match result.map(|row| row.map(|row| (rows.entry(row.order.1.clone()), row))) {
+                Ok(Some((Entry::Occupied(other), row))) if other.get().rank > row.rank => {}
+                Ok(Some((entry, row))) => drop(entry.insert_entry(row)),
+                Ok(None) => {}
+                Err(problem) => problems.push(problem),
+            }
+        }
+    }
+    for (record, path) in &requests.armings {
+        rows.entry(record.id.clone()).or_insert_with(|| row(record.clone(), Some(path.clone())));
+    }
+
+    let mut rows: Vec<_> =
+        rows.into_values().filter(|row| with_archived || row.rank.2 != Status::Archived).collect();
+    rows.sort_unstable_by(|a, b| a.order.cmp(&b.order));
+    problems.sort_unstable();
+    let items = rows.into_iter().map(|row| row.item).collect();
+    Ok(Listing { items, problems })
+}
+
+fn set_aside_note(folder: &Dir, name: &OsString) -> Option<String> {
+    let it = folder.as_set_aside(name)?;
+    Some(format!(
+        "{} was set aside: {}; mend it and rename it, or remove it with `rm`",
+        shown(&it.path),
+        it.reason
+    ))
+}
+
+fn in_parallel<T: Sync, U: Send>(inputs: &[T], work: impl Fn(&T) -> U + Sync) -> Vec<U> {
+    let run = |part: &[T]| part.iter().map(&work).collect::<Vec<_>>();
+    if inputs.len() < 2 * FILES_A_THREAD {
+        return run(inputs);
+    }
+    let threads = thread::available_parallelism().map_or(1, usize::from);
+    let size = inputs.len().div_ceil(threads).max(FILES_A_THREAD);
+    thread::scope(|scope| {
+        let parts: Vec<_> = inputs.chunks(size).map(|part| scope.spawn(|| run(part))).collect();
+        let join = |part: thread::ScopedJoinHandle<_>| {
+            part.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        };
+        parts.into_iter().flat_map::<Vec<U>, _>(join).collect()
+    })
+}

@@ -1,0 +1,125 @@
+//! What commands print. Results go to standard output, and only once the command has succeeded;
+//! notes for a reader go to standard error.
+
+use std::fmt::{Display, Write as _};
+use std::io::{self, IsTerminal, Write};
+use std::process::ExitCode;
+
+use indexmap::IndexMap;
+use serde::Serialize;
+use serde_json::Value;
+use serde_json::value::RawValue;
+use spool::text::printable;
+
+use crate::error::{refusal, tell};
+
+pub const PROGRAM: &str = "codex-wake";
+
+pub fn note(words: impl Display) {
+    tell(PROGRAM, words);
+}
+
+#[derive(Default)]
+pub struct Output {
+    text: String,
+    notes: Vec<String>,
+    answers_no: bool,
+}
+
+impl Output {
+    /// For text that is already safe to print.
+    pub fn verbatim(text: String) -> Self {
+        Self { text, ..Self::default() }
+    }
+
+    pub fn json(value: &impl Serialize) -> Self {
+        Self::verbatim(spool::json::pretty(value))
+    }
+
+    /// As JSON, or as `key=value` lines in the order of the fields.
+    pub fn report(value: &impl Serialize, as_json: bool) -> Self {
+        if as_json {
+            return Self::json(value);
+        }
+        Self::default().fields("", &serde_json::to_string(value).unwrap_or_default())
+    }
+
+    /// A nested object's keys follow its own, except that counts share a line: `key=a:1,b:2`.
+    fn fields(self, prefix: &str, object: &str) -> Self {
+        let fields: IndexMap<String, &RawValue> = serde_json::from_str(object).unwrap_or_default();
+        fields.into_iter().fold(self, |output, (key, raw)| {
+            let key = format!("{prefix}{key}");
+            match serde_json::from_str(raw.get()).unwrap_or_default() {
+                Value::Object(map) if !map.values().all(Value::is_number) => {
+                    output.fields(&(key + "_"), raw.get())
+                }
+                value => output.field(&key, as_text(&value)),
+            }
+        })
+    }
+
+    pub fn line(mut self, line: impl Display) -> Self {
+        self.text += &printable(&line.to_string());
+        self.text.push('\n');
+        self
+    }
+
+    pub fn field(self, key: &str, value: impl Display) -> Self {
+        self.line(format_args!("{key}={value}"))
+    }
+
+    /// Aligned on a terminal, and tab-separated in a pipe.
+    pub fn table<const N: usize>(
+        header: [&str; N],
+        rows: impl IntoIterator<Item = [String; N]>,
+    ) -> Self {
+        let rows = rows.into_iter().map(|row| row.map(|cell| printable(&cell)));
+        let rows: Vec<_> = [header.map(str::to_owned)].into_iter().chain(rows).collect();
+        if !io::stdout().is_terminal() {
+            return Self::verbatim(rows.iter().map(|row| row.join("\t") + "\n").collect());
+        }
+        let widest = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
+        let widths: [_; N] = std::array::from_fn(|column| widest(column).unwrap_or(0));
+        rows.iter().fold(Self::default(), |output, row| {
+            let mut line = String::new();
+            for (cell, width) in row.iter().zip(widths) {
+                let _ = write!(line, "{cell:width$}  ");
+            }
+            output.line(line.trim_end())
+        })
+    }
+
+    /// Notes that read best below the result.
+    pub fn noting(mut self, notes: impl IntoIterator<Item = String>) -> Self {
+        self.notes.extend(notes);
+        self
+    }
+
+    /// A check that answers no exits with 1.
+    pub fn answering(self, yes: bool) -> Self {
+        Self { answers_no: !yes, ..self }
+    }
+
+    pub fn print(self) -> ExitCode {
+        match io::stdout().write_all(self.text.as_bytes()) {
+            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+                return refusal(PROGRAM, format_args!("cannot write the result: {error}"));
+            }
+            _ => self.notes.into_iter().for_each(note),
+        }
+        ExitCode::from(u8::from(self.answers_no))
+    }
+}
+
+fn as_text(value: &Value) -> String {
+    let parts: Vec<_> = match value {
+        Value::Null => Vec::new(),
+        Value::String(text) => vec![text.clone()],
+        Value::Array(items) => items.iter().map(as_text).collect(),
+        Value::Object(counts) => {
+            counts.iter().map(|(key, count)| format!("{key}:{count}")).collect()
+        }
+        other => vec![other.to_string()],
+    };
+    parts.join(",")
+}

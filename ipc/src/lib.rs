@@ -1,0 +1,17 @@
+//! Typed, size-limited messages between the daemon's processes.
+//!
+//! Each link is a `SOCK_SEQPACKET` pair, which keeps frames apart and cannot be re-aimed. The
+//! socket picks the decoder: no frame states its sender's role, and workers name tickets, never
+//! wakes or spool paths.
+
+mod channel;
+pub mod codec;
+pub mod codex;
+mod descriptor;
+pub mod files;
+pub mod launch;
+pub mod process;
+mod worker;
+
+pub use channel::{Channel, Error, Result};
+pub use worker::{BrokerLink, FromWorker, Ticket, ToWorker, WorkerLink};

@@ -1,0 +1,118 @@
+//! A wake's authority follows from where its author could write, and from the operator's grants.
+
+use std::path::{Path, PathBuf};
+
+use ipc::codex::{Reach, ThreadFacts};
+use ipc::launch::{GrantId, Worker};
+use spool::limits::PATH_BYTES;
+use spool::text::{note, shown};
+use spool::{Hold, Lack, Record, Root, Target, digest};
+
+use crate::grants::{Allowance, Grant, Grants};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Authority<'a> {
+    pub root: &'a Root,
+    pub grants: &'a Grants,
+    /// The Codex home that needs no grant.
+    pub codex_home: &'a Path,
+}
+
+impl Authority<'_> {
+    /// Why the wake may not go ahead. Without fresh facts, an earlier finding on its thread stands.
+    pub fn holds(&self, record: &Record, thread: Option<&ThreadFacts>) -> Vec<Hold> {
+        let hold = |needs, reason: String| Hold { needs, reason: note(&reason) };
+        let target = match record.target.get() {
+            Ok(target) => target,
+            Err(why) => {
+                return vec![hold(Lack::Support, format!("its target is unusable ({why})"))];
+            }
+        };
+        let mut holds = Vec::new();
+        if let (true, Some(path)) = (self.lacks(record, Lack::Program), &target.codex_cmd) {
+            let reason = format!("it names the program {}", shown(path));
+            holds.push(hold(Lack::Program, reason));
+        }
+        if let (true, Some(path)) = (self.lacks(record, Lack::CodexHome), &target.codex_home) {
+            let (theirs, ours) = (shown(path), shown(self.codex_home));
+            let reason = format!("its Codex home is {theirs}, and the daemon's is {ours}");
+            holds.push(hold(Lack::CodexHome, reason));
+        }
+        if let Some(facts) = thread {
+            let reach = self.reach(record);
+            if !reach.admits(facts) {
+                holds.push(hold(Lack::Thread, why_out_of_reach(&reach, facts)));
+            }
+        } else {
+            let earlier = record.holds.iter().find(|it| it.needs == Lack::Thread);
+            holds.extend(earlier.filter(|_| self.lacks(record, Lack::Thread)).cloned());
+        }
+        holds
+    }
+
+    pub fn reach(&self, record: &Record) -> Reach {
+        if self.granted(record, Lack::Thread).is_some() {
+            return Reach { within: PathBuf::from("/"), sandboxed_only: false };
+        }
+        // An origin can only narrow: whoever writes the spool can write any origin there.
+        let drop_dir = record.origin.as_ref().map(|origin| origin.drop_dir.as_path());
+        let tree = self.root.tree();
+        let is_usable = |dir: &&Path| dir.starts_with(tree) && dir.as_os_str().len() <= PATH_BYTES;
+        Reach {
+            within: drop_dir.filter(is_usable).unwrap_or(tree).into(),
+            sandboxed_only: self.may_be_from_sandbox(record),
+        }
+    }
+
+    /// The dispatcher for the wake's Codex home, unless that home is not allowed.
+    pub fn dispatcher(&self, record: &Record) -> Option<Worker> {
+        let grant = self.granted(record, Lack::CodexHome);
+        (!self.lacks(record, Lack::CodexHome)).then_some(Worker::Codex(grant))
+    }
+
+    /// The grant that would supply `lack`, built from the wake's own fields. `None` if it needs
+    /// none of that kind, or none can help.
+    pub fn grant_for(&self, record: &Record, lack: Lack) -> Option<Grant> {
+        let Target { thread_id, codex_home, codex_cmd, .. } = record.target.get().ok()?.clone();
+        let allows = match lack {
+            Lack::Thread if self.may_be_from_sandbox(record) => Allowance::SandboxWake {
+                wake_id: record.id.clone(),
+                thread_id,
+                prompt_sha256: digest(&record.prompt),
+            },
+            Lack::Thread => Allowance::Thread { thread_id },
+            Lack::Program => Allowance::Program { path: codex_cmd? },
+            Lack::CodexHome => {
+                Allowance::CodexHome { path: codex_home.filter(|home| home != self.codex_home)? }
+            }
+            Lack::Support => return None,
+        };
+        Some(Grant { wake_root: self.root.path().to_owned(), allows })
+    }
+
+    fn may_be_from_sandbox(&self, record: &Record) -> bool {
+        record.origin.is_some() || self.root.is_open_to_sandboxes()
+    }
+
+    fn granted(&self, record: &Record, lack: Lack) -> Option<GrantId> {
+        self.grants.find(&self.grant_for(record, lack)?)
+    }
+
+    fn lacks(&self, record: &Record, lack: Lack) -> bool {
+        (self.grant_for(record, lack)).is_some_and(|grant| self.grants.find(&grant).is_none())
+    }
+}
+
+fn why_out_of_reach(reach: &Reach, thread: &ThreadFacts) -> String {
+    if !thread.cwd.starts_with(&reach.within) {
+        let (cwd, within) = (shown(&thread.cwd), shown(&reach.within));
+        format!("its thread works in {cwd}, outside {within}")
+    } else if thread.sandboxed.is_none() {
+        "a sandbox could have written it, and Codex does not say whether its thread has one".into()
+    } else {
+        "a sandbox could have written it, and its thread has full access".into()
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,58 @@
+//! The two steps that every process of the daemon takes before it reads any input.
+
+use std::ffi::CString;
+
+use caps::CapSet;
+use nix::sys::prctl;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::signal::{SigSet, Signal};
+
+use crate::{Role, Surroundings, descriptors, files, filter};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot prepare the process: {0}")]
+    Os(#[from] nix::Error),
+    #[error("cannot give up capabilities: {0}")]
+    Capabilities(#[from] caps::errors::CapsError),
+    #[error("cannot apply Landlock: {0}")]
+    Landlock(#[from] landlock::RulesetError),
+    #[error("cannot build the seccomp filter: {0}")]
+    Filter(#[from] seccompiler::BackendError),
+    #[error("cannot apply seccomp, and the daemon does not run without it: {0}")]
+    Seccomp(#[from] seccompiler::Error),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Confinement {
+    /// `None` on a kernel without Landlock, where seccomp alone keeps the roles apart.
+    pub landlock_abi: Option<u8>,
+}
+
+/// The first thing that a role does: it keeps no stray descriptor, and does not outlive its parent.
+pub fn begin(role: Role) -> Result<(), Error> {
+    descriptors::close_inherited()?;
+    if role == Role::Keeper {
+        // Every watched process takes a descriptor.
+        let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
+        return Ok(setrlimit(Resource::RLIMIT_NOFILE, most, most)?);
+    }
+    prctl::set_pdeathsig(Signal::SIGKILL)?;
+    prctl::set_name(&CString::new(format!("cw-{role}")).unwrap_or_default())?;
+    Ok(SigSet::empty().thread_set_mask()?)
+}
+
+/// Applies the role's profile for good. The process must have one thread.
+pub fn confine(role: Role, surroundings: &Surroundings) -> Result<Confinement, Error> {
+    prctl::set_no_new_privs()?;
+    // Only a privileged process can shrink this set. `no_new_privs` makes it moot for the others.
+    if caps::has_cap(None, CapSet::Effective, caps::Capability::CAP_SETPCAP)? {
+        caps::clear(None, CapSet::Bounding)?;
+    }
+    // This empties the effective set too, and the ambient set cannot exceed either.
+    caps::clear(None, CapSet::Permitted)?;
+    caps::clear(None, CapSet::Inheritable)?;
+    let landlock_abi = files::restrict(role, surroundings)?;
+    seccompiler::apply_filter(&filter::compile(role)?)?;
+    Ok(Confinement { landlock_abi })
+}

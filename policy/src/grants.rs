@@ -1,0 +1,137 @@
+//! What the operator has allowed beyond a wake's own authority. Each grant is one file in the
+//! operator's config folder, which neither a sandboxed agent nor the broker can write.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use ipc::launch::GrantId;
+use serde::{Deserialize, Serialize};
+use spool::text::shown;
+use spool::{Dir, Places, Result, ThreadId, WakeId, digest, json};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Grant {
+    /// A grant serves the wakes of one root.
+    pub wake_root: PathBuf,
+    #[serde(flatten)]
+    pub allows: Allowance,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Allowance {
+    /// Wakes written outside a sandbox may resume this thread, wherever it works.
+    Thread {
+        thread_id: ThreadId,
+    },
+    /// One wake that a sandbox may have written, with these words, may resume this thread.
+    SandboxWake {
+        wake_id: WakeId,
+        thread_id: ThreadId,
+        prompt_sha256: String,
+    },
+    Program {
+        path: PathBuf,
+    },
+    CodexHome {
+        path: PathBuf,
+    },
+}
+
+impl Grant {
+    /// Follows from the content, so granting twice changes nothing.
+    pub fn id(&self) -> GrantId {
+        digest(json::line(self))[..16].parse().unwrap_or(GrantId(0))
+    }
+
+    pub fn add(&self, places: &Places) -> Result<()> {
+        Dir::create(&places.grants())?.replace(&file_name(self.id()), &json::pretty(self))
+    }
+}
+
+impl fmt::Display for Allowance {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Thread { thread_id } => write!(f, "resume thread {thread_id}"),
+            Self::SandboxWake { wake_id, thread_id, .. } => {
+                write!(f, "resume thread {thread_id} with the prompt of {wake_id}")
+            }
+            Self::Program { path } => write!(f, "run {} as Codex", shown(path)),
+            Self::CodexHome { path } => write!(f, "use the Codex home {}", shown(path)),
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Grants {
+    granted: BTreeMap<GrantId, Grant>,
+    /// A file that cannot be read grants nothing.
+    pub unusable: Vec<spool::Error>,
+}
+
+impl Grants {
+    pub fn load(places: &Places) -> Self {
+        let mut grants = Self::default();
+        if places.grants().exists()
+            && let Err(error) = grants.read(&places.grants())
+        {
+            grants.unusable.push(error);
+        }
+        grants
+    }
+
+    fn read(&mut self, path: &Path) -> Result<()> {
+        let folder = Dir::open(path)?;
+        for name in folder.names()? {
+            let id = name.to_str().and_then(|it| it.strip_suffix(".json")?.parse().ok());
+            match (id, id.map(|_| folder.read_json(&name))) {
+                (Some(id), Some(Ok(Some(grant)))) => drop(self.granted.insert(id, grant)),
+                (_, Some(Err(error))) => self.unusable.push(error),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (GrantId, &Grant)> {
+        self.granted.iter().map(|(id, grant)| (*id, grant))
+    }
+
+    pub fn find(&self, wanted: &Grant) -> Option<GrantId> {
+        (self.iter().find(|(_, grant)| *grant == wanted)).map(|(id, _)| id)
+    }
+
+    /// The Codex home that a dispatcher serves: the daemon's own, or a granted one.
+    pub fn codex_home<'a>(
+        &'a self,
+        grant: Option<GrantId>,
+        places: &'a Places,
+    ) -> Option<&'a Path> {
+        let Some(id) = grant else {
+            return Some(&places.codex_home);
+        };
+        match &self.granted.get(&id)?.allows {
+            Allowance::CodexHome { path } => Some(path),
+            _ => None,
+        }
+    }
+
+    /// Returns whether there was such a grant.
+    pub fn revoke(id: GrantId, places: &Places) -> Result<bool> {
+        let folder = Dir::create(&places.grants())?;
+        let existed = folder.remove(file_name(id))?;
+        folder.sync()?;
+        Ok(existed)
+    }
+}
+
+impl FromIterator<Grant> for Grants {
+    fn from_iter<I: IntoIterator<Item = Grant>>(grants: I) -> Self {
+        Self { granted: grants.into_iter().map(|it| (it.id(), it)).collect(), unusable: Vec::new() }
+    }
+}
+
+fn file_name(id: GrantId) -> String {
+    format!("{id}.json")
+}

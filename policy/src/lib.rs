@@ -1,0 +1,15 @@
+//! What each process may do ([`profiles`], applied by [`confine`]), and what each wake may do
+//! ([`authority`], widened by [`grants`]).
+
+pub mod authority;
+mod confine;
+mod descriptors;
+mod files;
+mod filter;
+pub mod grants;
+pub mod profiles;
+mod table;
+
+pub use confine::{Confinement, Error, begin, confine};
+pub use files::Surroundings;
+pub use table::{Access, Args, Call, PathRule, Place, Profile, Role, Side};

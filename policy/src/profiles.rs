@@ -1,0 +1,236 @@
+//! The sandbox of every role. Enforcement, `docs/sandbox.md` and the tests all derive from here.
+
+use libc::{
+    CLONE_NEWCGROUP, CLONE_NEWIPC, CLONE_NEWNET, CLONE_NEWNS, CLONE_NEWPID, CLONE_NEWUSER,
+    CLONE_NEWUTS, F_DUPFD_CLOEXEC, F_GETFD, F_GETFL, F_OFD_GETLK, F_OFD_SETLK, F_SETFD, F_SETFL,
+    O_ACCMODE, O_CREAT, O_TRUNC, PR_CAPBSET_DROP, PR_CAPBSET_READ, PR_SET_NAME,
+    PR_SET_NO_NEW_PRIVS, PR_SET_PDEATHSIG, PROT_EXEC, SIGKILL, SO_PEERCRED, SOCK_SEQPACKET,
+    SOCK_STREAM,
+};
+
+use crate::table::Access::{Connect, MakeFolders, Read, Run, Write};
+use crate::table::Args::{Any, OneOf, Unix, Without};
+use crate::table::{Access, Call, PathRule, Place, Profile, Side};
+
+macro_rules! calls {
+    ($($(#[$only:meta])? $number:ident, $args:expr, $why:literal;)*) => {
+        &[$($(#[$only])? Call {
+            name: stringify!($number).split_at("SYS_".len()).1,
+            number: libc::$number,
+            args: $args,
+            why: $why,
+        },)*]
+    };
+}
+
+const fn path(access: Access, place: Place, why: &'static str) -> PathRule {
+    PathRule { access, place, why }
+}
+
+const NAMESPACES: i32 = CLONE_NEWNS
+    | CLONE_NEWCGROUP
+    | CLONE_NEWUTS
+    | CLONE_NEWIPC
+    | CLONE_NEWUSER
+    | CLONE_NEWPID
+    | CLONE_NEWNET;
+
+#[rustfmt::skip]
+pub const EVERY_ROLE: &[Call] = calls! {
+    SYS_brk,             Any,                   "the allocator";
+    SYS_mmap,            Without(2, PROT_EXEC), "the allocator; no new code";
+    SYS_mremap,          Any,                   "the allocator";
+    SYS_munmap,          Any,                   "the allocator";
+    SYS_getrandom,       Any,                   "hash seeds, file names and WebSocket masks";
+    SYS_clock_gettime,   Any,                   "the time, where the vDSO cannot tell it";
+    #[cfg(target_arch = "x86_64")]
+    SYS_poll,            Any,                   "waiting";
+    SYS_ppoll,           Any,                   "waiting";
+    SYS_restart_syscall, Any,                   "waiting again after a stop or a suspend";
+    SYS_recvfrom,        Any,                   "messages on sockets that it was given";
+    SYS_sendto,          Any,                   "messages on sockets that it was given, which cannot be re-aimed";
+    SYS_close,           Any,                   "releasing descriptors";
+    SYS_fcntl,           OneOf(1, &[F_GETFD]),  "Rust checks a descriptor before closing it";
+    SYS_sigaltstack,     Any,                   "Rust takes down its signal stack on exit";
+    SYS_exit_group,      Any,                   "exiting";
+};
+
+#[rustfmt::skip]
+const STAT: &[Call] = calls! {
+    SYS_statx,      Any, "a file's type, size and time";
+    SYS_newfstatat, Any, "the same, as libc asks for it";
+    SYS_fstat,      Any, "the same, of an open file";
+};
+
+#[rustfmt::skip]
+const READ_LINKS: &[Call] = calls! {
+    #[cfg(target_arch = "x86_64")]
+    SYS_readlink,   Any, "resolving a path";
+    SYS_readlinkat, Any, "resolving a path";
+};
+
+#[rustfmt::skip]
+const READ_FILES: &[Call] = calls! {
+    SYS_openat, Without(2, O_ACCMODE | O_CREAT | O_TRUNC), "opening the listed paths, for reading only";
+    SYS_read,   Any,                                       "reading them";
+    SYS_lseek,  Any,                                       "moving about in them";
+};
+
+#[rustfmt::skip]
+const INOTIFY: &[Call] = calls! {
+    SYS_inotify_init1,     Any, "file events";
+    SYS_inotify_add_watch, Any, "file events";
+    SYS_inotify_rm_watch,  Any, "file events";
+    SYS_read,              Any, "file events";
+};
+
+/// Starting a child, and all that the child does until it has confined itself.
+#[rustfmt::skip]
+const LAUNCH: &[Call] = calls! {
+    SYS_socketpair,              Unix(SOCK_SEQPACKET),     "a new child's link";
+    SYS_sendmsg,                 Any,                      "passing that link to the broker";
+    SYS_recvmsg,                 Any,                      "requests, and descriptors from the keeper";
+    SYS_clone,                   Without(0, NAMESPACES),   "starting a child";
+    #[cfg(target_arch = "x86_64")]
+    SYS_dup2,                    Any,                      "placing its descriptors";
+    SYS_dup3,                    Any,                      "placing its descriptors";
+    SYS_openat,                  Without(2, O_CREAT | O_TRUNC), "/dev/null as its output";
+    SYS_execve,                  Any,                      "running one of our programs";
+    SYS_exit,                    Any,                      "a child that could not";
+    SYS_kill,                    OneOf(1, &[SIGKILL]),     "ending a child";
+    SYS_wait4,                   Any,                      "reaping it";
+    SYS_rt_sigaction,            Any,                      "signal set-up in libc and Rust";
+    SYS_rt_sigprocmask,          Any,                      "signal set-up in libc and Rust";
+    SYS_mmap,                    Any,                      "the loader maps libraries";
+    SYS_mprotect,                Any,                      "the loader seals relocations";
+    SYS_pread64,                 Any,                      "the loader reads headers";
+    #[cfg(target_arch = "x86_64")]
+    SYS_arch_prctl,              Any,                      "thread-local storage";
+    SYS_set_tid_address,         Any,                      "libc's start-up";
+    SYS_prlimit64,               OneOf(0, &[0]),           "its own stack and descriptor limits";
+    SYS_close_range,             Any,                      "shedding inherited descriptors";
+    SYS_fcntl,                   OneOf(1, &[F_DUPFD_CLOEXEC]), "taking over its link";
+    SYS_prctl,                   OneOf(0, &[PR_SET_NAME, PR_SET_PDEATHSIG, PR_SET_NO_NEW_PRIVS, PR_CAPBSET_READ, PR_CAPBSET_DROP]),
+                                                           "its name, dying with its parent, and giving up privileges";
+    SYS_capget,                  Any,                      "giving up capabilities";
+    SYS_capset,                  Any,                      "giving up capabilities";
+    SYS_landlock_create_ruleset, Any,                      "confining itself";
+    SYS_landlock_add_rule,       Any,                      "confining itself";
+    SYS_landlock_restrict_self,  Any,                      "confining itself";
+    SYS_seccomp,                 Any,                      "confining itself";
+};
+
+#[rustfmt::skip]
+pub static KEEPER: Profile = Profile {
+    name: "keeper",
+    side: Side::Local,
+    launches: true,
+    calls: &[EVERY_ROLE, LAUNCH, calls! {
+        SYS_socket,     Unix(SOCK_STREAM),               "a dispatcher connects to Codex before it confines itself";
+        SYS_connect,    Any,                             "the same";
+        SYS_getsockopt, OneOf(2, &[SO_PEERCRED]),        "the same: Codex must be this user's";
+        SYS_fcntl,      OneOf(1, &[F_SETFL]),            "the same: the connection must not block";
+        #[cfg(target_arch = "x86_64")]
+        SYS_mkdir,      Any,                             "the same: a rule needs Codex's sessions folder to exist";
+    }],
+    paths: &[
+        path(Run,         Place::Programs,             "its children"),
+        path(Run,         Place::Libraries,            "their loader"),
+        path(Write,       Place::Fixed("/dev/null"),   "their output"),
+        path(Read,        Place::Fixed("/"),           "a Codex home can be granted anywhere, at any time"),
+        path(Connect,     Place::Fixed("/"),           "and its socket is made later, wherever Codex likes"),
+        path(MakeFolders, Place::Fixed("/"),           "children make our folders again when they have been deleted"),
+        path(Write,       Place::Parents,              "a rule follows its inode, and a tree can be cloned anew"),
+        path(Write,       Place::Fixed("/tmp"),        "so can the folder of notes"),
+    ],
+};
+
+#[rustfmt::skip]
+pub static NETWORK_LAUNCHER: Profile = Profile {
+    name: "launcher",
+    side: Side::Network,
+    launches: true,
+    calls: &[EVERY_ROLE, LAUNCH, STAT, READ_FILES],
+    paths: &[
+        path(Run,   Place::Programs,                  "its children"),
+        path(Run,   Place::Libraries,                 "their loader and libraries"),
+        path(Read,  Place::Fixed("/etc/ld.so.cache"), "finding those"),
+        path(Write, Place::Fixed("/dev/null"),        "their output"),
+    ],
+};
+
+#[rustfmt::skip]
+pub static BROKER: Profile = Profile {
+    name: "broker",
+    side: Side::Local,
+    launches: false,
+    calls: &[EVERY_ROLE, STAT, READ_LINKS, INOTIFY, calls! {
+        SYS_openat,          Without(2, O_TRUNC),    "records; no file is ever changed in place";
+        SYS_write,           Any,                    "records, verdicts and the log";
+        SYS_fsync,           Any,                    "making a transition durable";
+        SYS_renameat,        Any,                    "committing it";
+        SYS_renameat2,       Any,                    "committing a new file without replacing one";
+        SYS_unlinkat,        Any,                    "older copies and served requests";
+        SYS_mkdirat,         Any,                    "the spool's folders";
+        SYS_getdents64,      Any,                    "listing them";
+        SYS_fcntl,           OneOf(1, &[F_OFD_SETLK, F_OFD_GETLK, F_GETFL, F_SETFD]), "a root's lock; listing a folder";
+        SYS_symlinkat,       Any,                    "notes for the drop folders that it finds";
+        SYS_utimensat,       Any,                    "the same";
+        SYS_geteuid,         Any,                    "the folder of notes must be ours";
+        SYS_timerfd_create,  Any,                    "deadlines";
+        SYS_timerfd_settime, Any,                    "deadlines";
+        SYS_clock_nanosleep, Any,                    "waiting for a root's lock";
+        SYS_recvmsg,         Any,                    "a new worker's link";
+    }],
+    paths: &[
+        path(Write, Place::Trees,    "the spool and drop folders, which `git clean` removes and we make again"),
+        path(Write, Place::Monitors, "the health file"),
+        path(Write, Place::Notes,    "where drop folders are announced"),
+        path(Read,  Place::Grants,   "what the operator allows"),
+    ],
+};
+
+#[rustfmt::skip]
+pub static FILES: Profile = Profile {
+    name: "files",
+    side: Side::Local,
+    launches: false,
+    calls: &[EVERY_ROLE, STAT, READ_LINKS, INOTIFY, calls! {
+        SYS_lseek, Any, "rereading the mount table, which it opened beforehand";
+    }],
+    paths: &[],
+};
+
+pub static POLL: Profile = Profile {
+    name: "poll",
+    side: Side::Local,
+    launches: false,
+    calls: &[EVERY_ROLE, STAT],
+    paths: &[],
+};
+
+#[rustfmt::skip]
+pub static PROC: Profile = Profile {
+    name: "proc",
+    side: Side::Local,
+    launches: false,
+    calls: &[EVERY_ROLE, STAT, READ_FILES, calls! {
+        SYS_pidfd_open,    Any, "a handle that becomes readable when a process exits";
+        SYS_epoll_create1, Any, "waiting on many of those";
+        SYS_epoll_ctl,     Any, "waiting on many of those";
+        #[cfg(target_arch = "x86_64")]
+        SYS_epoll_wait,    Any, "waiting on many of those";
+        SYS_epoll_pwait,   Any, "waiting on many of those";
+    }],
+    paths: &[path(Read, Place::Fixed("/proc"), "start times and the boot id; Landlock hides other processes' memory and environment")],
+};
+
+/// It has no way to open a socket: its one connection is made before it is confined.
+#[rustfmt::skip]
+pub static CODEX: Profile = Profile {
+    name: "codex",
+    side: Side::Local,
+    launches: false,
+    calls: &[EVERY_ROLE, STAT, READ_LINKS, READ_FILES],
+    paths: &[path(Read, Place::Rollouts, "whether a thread is sandboxed, which Codex tells only by loading it")],
+};

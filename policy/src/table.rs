@@ -1,0 +1,143 @@
+//! The vocabulary of the sandbox tables.
+
+use std::fmt;
+
+use ipc::launch::Worker;
+
+use crate::profiles;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Keeper,
+    NetworkLauncher,
+    Broker,
+    Files,
+    Poll,
+    Proc,
+    Codex,
+}
+
+/// No process is on both sides: one has Unix sockets, the other the network.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Side {
+    Local,
+    Network,
+}
+
+impl Role {
+    pub const ALL: [Self; 7] = [
+        Self::Keeper,
+        Self::NetworkLauncher,
+        Self::Broker,
+        Self::Files,
+        Self::Poll,
+        Self::Proc,
+        Self::Codex,
+    ];
+
+    pub fn profile(self) -> &'static Profile {
+        match self {
+            Self::Keeper => &profiles::KEEPER,
+            Self::NetworkLauncher => &profiles::NETWORK_LAUNCHER,
+            Self::Broker => &profiles::BROKER,
+            Self::Files => &profiles::FILES,
+            Self::Poll => &profiles::POLL,
+            Self::Proc => &profiles::PROC,
+            Self::Codex => &profiles::CODEX,
+        }
+    }
+
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|role| role.profile().name == name)
+    }
+
+    /// The role's own profile and, as a sandbox is inherited, those of the roles that it starts.
+    pub fn profiles(self) -> impl Iterator<Item = &'static Profile> {
+        let own = self.profile();
+        let is_started =
+            move |other: &&Profile| own.launches && !other.launches && other.side == own.side;
+        std::iter::once(own).chain(Self::ALL.into_iter().map(Self::profile).filter(is_started))
+    }
+}
+
+impl From<Worker> for Role {
+    fn from(worker: Worker) -> Self {
+        match worker {
+            Worker::Files => Self::Files,
+            Worker::Poll => Self::Poll,
+            Worker::Proc => Self::Proc,
+            Worker::Codex(_) => Self::Codex,
+        }
+    }
+}
+
+impl fmt::Display for Role {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.profile().name)
+    }
+}
+
+#[derive(Debug)]
+pub struct Profile {
+    pub name: &'static str,
+    pub side: Side,
+    /// Whether it starts the other roles of its side.
+    pub launches: bool,
+    /// Any other system call fails with `ENOSYS`, which makes libc fall back rather than die.
+    pub calls: &'static [&'static [Call]],
+    /// No other file can be opened, listed, created, removed or run.
+    pub paths: &'static [PathRule],
+}
+
+#[derive(Debug)]
+pub struct Call {
+    pub name: &'static str,
+    pub number: libc::c_long,
+    pub args: Args,
+    pub why: &'static str,
+}
+
+/// Conditions on arguments, which are counted from 0.
+#[derive(Clone, Copy, Debug)]
+pub enum Args {
+    Any,
+    /// The argument is one of these.
+    OneOf(u8, &'static [i32]),
+    /// The argument has none of these bits.
+    Without(u8, i32),
+    /// A Unix socket of this type.
+    Unix(i32),
+}
+
+#[derive(Debug)]
+pub struct PathRule {
+    pub access: Access,
+    pub place: Place,
+    pub why: &'static str,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    Read,
+    /// Read, write, create, remove, and rename within one folder.
+    Write,
+    Run,
+    MakeFolders,
+    Connect,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Place {
+    Fixed(&'static str),
+    /// Our own programs, as they were when the daemon started.
+    Programs,
+    /// The folders of the dynamic loader and the libraries that we run on.
+    Libraries,
+    Trees,
+    /// The folders that hold the trees and our state, in which those can be made anew.
+    Parents,
+    Monitors,
+    Grants,
+    Notes,
+    Rollouts,
+}
