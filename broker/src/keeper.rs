@@ -8,18 +8,21 @@ use std::time::{Duration, Instant};
 use std::{env, fs};
 
 use ipc::Channel;
-use ipc::launch::Settings;
+use ipc::launch::{Settings, StarterLink};
 use nix::poll::{PollFd, PollFlags, ppoll};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
-use policy::{Role, Side, Surroundings};
+use policy::programs::Writable;
+use policy::{Role, Surroundings};
 use spool::text::shown;
 use spool::{Dir, Error};
 use tracing::{info, warn};
 
 use crate::Fatal;
 use crate::backoff::Backoff;
-use crate::launcher::{self, Handover, Launcher, Program, Requests, WORKER_PROGRAM};
+use crate::launcher::{self, Handover, Launcher, Local, Program, Requests, WORKER_PROGRAM};
+use crate::starter::STARTER;
 
 pub const DAEMON_PROGRAM: &str = "codex-waked";
 /// A broker that exits with this has said why another would fare no better.
@@ -34,7 +37,7 @@ struct Keeper {
 }
 
 pub fn run(settings: Settings) -> Result<ExitCode, Fatal> {
-    policy::begin(Role::Keeper)?;
+    policy::shed_descriptors()?;
     let own_program = Program::open(Path::new("/proc/self/exe"))?;
     let worker_path = env::current_exe()?.with_file_name(WORKER_PROGRAM);
     let worker_program = Program::open(&worker_path).map_err(|error| {
@@ -50,19 +53,32 @@ pub fn run(settings: Settings) -> Result<ExitCode, Fatal> {
 
     // A filter is inherited, so the network side must split off before ours is in place.
     let (network, its_end) = Handover::pair()?;
-    let mut network_launcher =
-        (own_program.command(DAEMON_PROGRAM, Role::NetworkLauncher, its_end))
-            .stdout(Stdio::null())
-            .spawn()?;
+    let network_launcher = (own_program.confined(DAEMON_PROGRAM, Role::NetworkLauncher, its_end))
+        .stdout(Stdio::null())
+        .spawn()?;
     worker_program.hand_over(&network)?;
     (network.receive_with()).map_err(|_| "the network launcher could not confine itself")?;
 
+    let (mut helpers, mut starter) = (vec![network_launcher], None);
+    if settings.dispatch {
+        let (link, its_end) = StarterLink::pair()?;
+        let mut command = worker_program.command(WORKER_PROGRAM, STARTER, its_end);
+        helpers.push(command.arg(tree).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?);
+        starter = Some(link);
+    }
+
+    // Every watched process takes a descriptor.
+    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
+    let tmux = Writable::known(&settings.places, [tree.to_owned()]).find(Path::new("tmux"));
+    let tmux = tmux.ok().and_then(|path| path.canonicalize().ok());
     let surroundings = Surroundings {
         programs: vec![own_program.path(), worker_program.path()],
         libraries: Surroundings::own_libraries()?,
         trees: vec![tree.to_owned()],
         places: Some(settings.places.clone()),
-        rollouts: None,
+        codex_home: None,
+        tmux: tmux.clone(),
     };
     match policy::confine(Role::Keeper, &surroundings)?.landlock_abi {
         Some(landlock_abi) => info!(landlock_abi, "confined"),
@@ -71,20 +87,24 @@ pub fn run(settings: Settings) -> Result<ExitCode, Fatal> {
         }
     }
 
-    let workers = Launcher::new(Side::Local, worker_program, Some(settings.places.clone()));
+    let workers = Launcher::new(
+        worker_program,
+        Some(Local { places: settings.places.clone(), tmux, starter }),
+    );
     let keeper = Keeper { settings, own_program, workers, network, signals };
-    let outcome = keeper.keep(&mut network_launcher);
-    network_launcher.wait()?;
+    let outcome = keeper.keep(&mut helpers);
+    // They end when their links close, which `keep` has seen to.
+    helpers.iter_mut().try_for_each(|helper| helper.wait().map(drop))?;
     outcome
 }
 
 impl Keeper {
     /// Restarting the broker is always safe: the spool is its only memory.
-    fn keep(mut self, network_launcher: &mut Child) -> Result<ExitCode, Fatal> {
+    fn keep(mut self, helpers: &mut [Child]) -> Result<ExitCode, Fatal> {
         let mut backoff = Backoff::up_to(Duration::from_secs(30));
         loop {
             let (mut broker, requests) = self.start_broker()?;
-            let status = self.attend(&mut broker, requests, network_launcher);
+            let status = self.attend(&mut broker, requests, helpers);
             launcher::end(broker);
             self.workers.end_workers();
             let Some(status) = status? else {
@@ -114,7 +134,7 @@ impl Keeper {
         let _ = self.network.send_with(&true, for_launcher.as_fd());
         let (ours, its_end) = Channel::<Settings, ()>::pair()?;
         ours.send_with(&self.settings, for_broker.as_fd())?;
-        let broker = self.own_program.command(DAEMON_PROGRAM, Role::Broker, its_end).spawn()?;
+        let broker = self.own_program.confined(DAEMON_PROGRAM, Role::Broker, its_end).spawn()?;
         Ok((broker, OwnedFd::from(ours).into()))
     }
 
@@ -123,7 +143,7 @@ impl Keeper {
         &mut self,
         broker: &mut Child,
         requests: Requests,
-        network_launcher: &mut Child,
+        helpers: &mut [Child],
     ) -> Result<Option<ExitStatus>, Fatal> {
         let mut requests = Some(requests);
         loop {
@@ -134,7 +154,7 @@ impl Keeper {
                 return Ok(None);
             }
             self.workers.reap();
-            network_launcher.try_wait()?;
+            helpers.iter_mut().try_for_each(|helper| helper.try_wait().map(drop))?;
             if let Some(status) = broker.try_wait()? {
                 return Ok(Some(status));
             }

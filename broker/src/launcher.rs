@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
 use ipc::Channel;
-use ipc::launch::{Launched, Worker};
+use ipc::launch::{Launched, StarterLink, Worker};
 use policy::grants::Grants;
 use policy::{Role, Side, Surroundings};
 use spool::Places;
@@ -42,25 +42,60 @@ impl Program {
         to.send_with(&true, self.0.as_fd())
     }
 
-    /// A child gets its link, and nothing of our environment.
-    pub fn command(&self, name: &str, role: Role, link: impl Into<OwnedFd>) -> Command {
+    /// A child's link is its standard input.
+    pub fn command(&self, name: &str, part: &str, link: impl Into<OwnedFd>) -> Command {
         let mut command = Command::new(self.path());
-        command.arg0(name).arg(role.to_string()).arg(VERSION);
-        command.env_clear().stdin(link.into());
+        command.arg0(name).arg(part).arg(VERSION).stdin(link.into());
+        command
+    }
+
+    /// A confined child gets nothing of our environment.
+    pub fn confined(&self, name: &str, role: Role, link: impl Into<OwnedFd>) -> Command {
+        let mut command = self.command(name, role.profile().name, link);
+        command.env_clear();
         command
     }
 }
 
+/// What the workers of the local side are told when they start. None of it comes from the broker.
+pub struct Local {
+    pub places: Places,
+    pub tmux: Option<PathBuf>,
+    pub starter: Option<StarterLink>,
+}
+
+impl Local {
+    fn arguments(&self, worker: Worker) -> Result<Vec<PathBuf>, Fatal> {
+        let home = |grant| {
+            let home =
+                Grants::load(&self.places).codex_home(grant, &self.places).map(Path::to_owned);
+            home.ok_or("that Codex home is not granted")
+        };
+        Ok(match worker {
+            Worker::Codex(grant) => vec![home(grant)?],
+            Worker::Pane(grant) => [home(grant)?].into_iter().chain(self.tmux.clone()).collect(),
+            Worker::Headless(entry) => {
+                let starter = self.starter.as_ref().ok_or("there is no starter")?;
+                let reply = starter.send(&entry).and_then(|()| starter.receive_with());
+                reply.map_err(|_| "the starter has been killed; restart `codex-waked`")?.0?;
+                let home = home(entry.home)?;
+                vec![home.clone(), self.places.headless_stem(&home)]
+            }
+            Worker::Files | Worker::Poll | Worker::Proc => Vec::new(),
+        })
+    }
+}
+
 pub struct Launcher {
-    side: Side,
     program: Program,
-    places: Option<Places>,
+    /// `None` on the network side.
+    local: Option<Local>,
     running: BTreeMap<Worker, Child>,
 }
 
 impl Launcher {
-    pub fn new(side: Side, program: Program, places: Option<Places>) -> Self {
-        Self { side, program, places, running: BTreeMap::new() }
+    pub fn new(program: Program, local: Option<Local>) -> Self {
+        Self { program, local, running: BTreeMap::new() }
     }
 
     /// Serves one request, waiting for it if need be.
@@ -74,7 +109,7 @@ impl Launcher {
 
     fn start(&mut self, worker: Worker) -> Result<OwnedFd, Fatal> {
         let role = Role::from(worker);
-        if role.profile().side != self.side {
+        if (role.profile().side == Side::Local) != self.local.is_some() {
             return Err(format!("{role} does not run on this side").into());
         }
         // A dispatcher that was given up on must not wake later and send what it was told to.
@@ -82,10 +117,9 @@ impl Launcher {
             end(earlier);
         }
         let (brokers_end, workers_end) = Channel::<(), ()>::pair()?;
-        let mut command = self.program.command(WORKER_PROGRAM, role, workers_end);
-        if let (Worker::Codex(grant), Some(places)) = (worker, &self.places) {
-            let grants = Grants::load(places);
-            command.arg(grants.codex_home(grant, places).ok_or("that Codex home is not granted")?);
+        let mut command = self.program.confined(WORKER_PROGRAM, role, workers_end);
+        if let Some(local) = &self.local {
+            command.args(local.arguments(worker)?);
         }
         let child = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
         self.running.insert(worker, child);
@@ -109,7 +143,7 @@ pub fn end(mut child: Child) {
 
 /// The network launcher's `main`. It ends with the keeper.
 pub fn run_network_side() -> Result<(), Fatal> {
-    policy::begin(Role::NetworkLauncher)?;
+    policy::begin(Role::NetworkLauncher.profile().name)?;
     let keeper = Handover::from(inherited_link()?);
     let next_descriptor = || keeper.receive_with().ok().and_then(|(_, descriptor)| descriptor);
     let program = Program(next_descriptor().ok_or("the keeper sent no program")?);
@@ -121,7 +155,7 @@ pub fn run_network_side() -> Result<(), Fatal> {
     policy::confine(Role::NetworkLauncher, &surroundings)?;
     keeper.send(&true)?;
 
-    let mut launcher = Launcher::new(Side::Network, program, None);
+    let mut launcher = Launcher::new(program, None);
     while let Some(broker) = next_descriptor().map(Requests::from) {
         while launcher.serve(&broker).is_ok() {}
         launcher.end_workers();

@@ -6,15 +6,18 @@
 
 mod delivery;
 mod need;
+mod route;
+mod turn;
 
 use std::time::Duration;
 
 use ipc::codex::Progress;
 use ipc::process::Departure;
 use spool::text::note;
-use spool::{Delivery, EventKind, Hold, Phase, Record, Status, Time, WakeId};
+use spool::{Delivery, EventKind, Hold, Phase, Record, Route, Status, Time, WakeId};
 
 pub use need::{Need, need};
+pub use turn::follow_up;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Event {
@@ -29,11 +32,13 @@ pub enum Event {
     /// The condition can never be observed.
     Unobservable(String),
     /// The text is about to be sent.
-    Attempt,
-    /// Why Codex cannot be reached.
+    Attempt(Route),
+    /// Why no dispatcher can take the wake for now.
     Unreachable(String),
     /// The dispatcher left the thread alone, and Codex does not have the text.
     TurnedBack,
+    /// The route that was chosen has failed before anything was sent, so all are open again.
+    RouteClosed,
     Progress(Progress),
     Cancel,
     Archive,
@@ -74,9 +79,10 @@ pub fn step(record: &mut Record, event: Event, now: Time) -> Result<(), Refusal>
         Event::Obstructed(why) if is_waiting => obstruct(record, why, now),
         Event::Unobservable(why) if is_waiting => fail(record, &why, now),
         Event::Tick | Event::Met(_) | Event::Obstructed(_) | Event::Unobservable(_) => {}
-        Event::Attempt => delivery::attempt(record, now),
+        Event::Attempt(route) => delivery::attempt(record, route, now),
         Event::Unreachable(why) => delivery::explain(record, why, now),
         Event::TurnedBack => delivery::turn_back(record, now),
+        Event::RouteClosed => route::reopen(record, now),
         Event::Progress(progress) => delivery::progress(record, progress, now),
     }
     Ok(())
@@ -157,7 +163,7 @@ fn archive(record: &mut Record, now: Time) -> Result<(), Refusal> {
 }
 
 fn set_phase(record: &mut Record, phase: Phase) {
-    record.delivery = Some(Delivery { phase, ..Delivery::default() });
+    record.delivery = Some(Delivery { phase, route: record.route(), ..Delivery::default() });
 }
 
 #[cfg(test)]

@@ -8,6 +8,8 @@ mod dispatch;
 mod intake;
 mod link;
 mod observe;
+mod reports;
+mod routing;
 mod site;
 mod sweep;
 mod tally;
@@ -113,7 +115,7 @@ struct Broker {
 
 /// The broker's `main`.
 pub fn run() -> Result<ExitCode, Fatal> {
-    policy::begin(Role::Broker)?;
+    policy::begin(Role::Broker.profile().name)?;
     let keeper = Channel::<(), Settings>::from(inherited_link()?);
     let (settings, network) = keeper.receive_with()?;
     let launchers = Launchers {
@@ -158,7 +160,7 @@ impl Broker {
             alarms: Alarms::new()?,
             launchers,
             observers: Observers::new(settings.poll_interval),
-            dispatchers: Dispatchers::default(),
+            dispatchers: Dispatchers::new(settings.most_headless),
             agenda: VecDeque::new(),
             deferred: Vec::new(),
             disk: Backoff::up_to(Duration::from_secs(10)),

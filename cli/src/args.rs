@@ -7,8 +7,8 @@ use clap::{Parser, Subcommand};
 
 use crate::arming;
 use crate::commands::{
-    after, archive, at, cancel, cleanup, file, grants, hook, list, monitor, pid, schema, show,
-    status,
+    after, app, archive, at, cancel, cleanup, file, grants, hook, list, monitor, pane, pid, schema,
+    sessions, show, status,
 };
 use crate::context::Context;
 use crate::error::{Result, refusal};
@@ -56,6 +56,15 @@ enum Command {
     Cleanup(cleanup::Args),
     /// Describe the record format
     Schema(schema::Args),
+    /// Wake, inspect or run a thread by its id
+    #[command(subcommand)]
+    App(app::Command),
+    /// Find live Codex threads and their panes
+    #[command(subcommand)]
+    Sessions(sessions::Command),
+    /// Judge whether a tmux pane is safe to type into
+    #[command(subcommand)]
+    Pane(pane::Command),
     /// Check that a daemon serves this root
     #[command(subcommand)]
     Monitor(monitor::Command),
@@ -77,11 +86,11 @@ pub fn main() -> ExitCode {
 fn run(cli: Cli) -> Result<Output> {
     let context = &Context::new(cli.wake_root.as_deref())?;
     match cli.command {
-        Command::After(args) => arming::run(context, args, after::condition),
-        Command::At(args) => arming::run(context, args, at::condition),
-        Command::File(args) => arming::run(context, args, file::exists),
-        Command::Changed(args) => arming::run(context, args, file::changed),
-        Command::Pid(args) => arming::run(context, args, pid::condition),
+        Command::After(args) => arming::run(context, "after", args, after::condition),
+        Command::At(args) => arming::run(context, "at", args, at::condition),
+        Command::File(args) => arming::run(context, "file", args, file::exists),
+        Command::Changed(args) => arming::run(context, "changed", args, file::changed),
+        Command::Pid(args) => arming::run(context, "pid", args, pid::condition),
         Command::List(args) => list::run(context, &args),
         Command::Status(args) => status::run(context, &args),
         Command::Show(args) => show::run(context, &args),
@@ -89,6 +98,9 @@ fn run(cli: Cli) -> Result<Output> {
         Command::Archive(args) => archive::run(context, &args),
         Command::Cleanup(args) => cleanup::run(context, &args),
         Command::Schema(args) => Ok(schema::run(&args)),
+        Command::App(command) => app::run(context, command),
+        Command::Sessions(command) => sessions::run(context, &command),
+        Command::Pane(command) => pane::run(&command),
         Command::Monitor(command) => Ok(monitor::run(context, &command)),
         Command::Grants(command) => grants::run(context, &command),
         Command::Hook(command) => hook::run(context, command),

@@ -1,18 +1,16 @@
 //! All that the arming commands share: their words, their flags, and the way into the spool.
 
-use std::env;
 use std::path::{Path, PathBuf};
 
+use policy::grants::Grants;
 use serde::Serialize;
 use spool::json::Kept;
 use spool::request::Action;
 use spool::text::{quoted, shown};
-use spool::{
-    Arming, Idempotency, Predicate, Record, Spool, Status, Target, Time, Transport, WakeId, digest,
-    json,
-};
+use spool::{Arming, Idempotency, Predicate, Record, Spool, Status, Time, WakeId, digest, json};
 
-use crate::context::{Context, calling_thread};
+use crate::addressee::{self, Addressee};
+use crate::context::Context;
 use crate::duration;
 use crate::error::{Result, refuse};
 use crate::inbox::{Answer, Inbox};
@@ -24,6 +22,14 @@ const ID_TRIES: usize = 32;
 
 #[derive(clap::Args)]
 pub struct Args {
+    #[command(flatten)]
+    pub wake: WakeArgs,
+    #[command(flatten)]
+    pub addressee: addressee::Args,
+}
+
+#[derive(clap::Args)]
+pub struct WakeArgs {
     /// Refuse unless a daemon is running that will deliver the wake
     #[arg(long)]
     require_monitor: bool,
@@ -43,6 +49,8 @@ pub struct Args {
 
 /// The positional words of an arming command.
 pub struct Words<'a> {
+    /// All that comes before them, such as `after`.
+    command: &'a str,
     /// At least one.
     pub words: &'a [String],
     /// How many of them came before `--`, if that is known to divide condition and prompt.
@@ -70,18 +78,19 @@ impl Words<'_> {
     }
 
     /// The whole command as it should have been, given the condition that took `length` words.
-    pub fn corrected(&self, command: &str, condition: &str, length: usize) -> String {
+    pub fn corrected(&self, condition: &str, length: usize) -> String {
         let prompt = match self.words.get(length..).unwrap_or_default().join(" ") {
             prompt if prompt.is_empty() || prompt.len() > 80 => "PROMPT".to_owned(),
             prompt => quoted(&prompt),
         };
-        format!("`codex-wake {command} {} -- {prompt}`", quoted(condition))
+        format!("`codex-wake {} {} -- {prompt}`", self.command, quoted(condition))
     }
 }
 
 pub type Reader = fn(&Context, &Words, Time) -> Result<Condition>;
 
-pub fn run(context: &Context, args: Args, read_condition: Reader) -> Result<Output> {
+pub fn run(context: &Context, command: &str, args: Args, read_condition: Reader) -> Result<Output> {
+    let Args { wake: args, addressee } = args;
     let now = Time::now();
     let words = [&args.words[..], &args.prompt[..]].concat();
     if words.is_empty() {
@@ -89,9 +98,10 @@ pub fn run(context: &Context, args: Args, read_condition: Reader) -> Result<Outp
     }
     let condition_length =
         Some(args.words.len()).filter(|length| *length > 0 && !args.prompt.is_empty());
-    let condition = read_condition(context, &Words { words: &words, condition_length }, now)?;
+    let condition =
+        read_condition(context, &Words { command, words: &words, condition_length }, now)?;
     let prompt = words[condition.words_used..].join(" ").trim().to_owned();
-    let target = target(context)?;
+    let Addressee { target, cwd: thread_cwd } = addressee.resolve(context)?;
     if context.cwd.to_str().is_none() {
         refuse!(
             "{} is not UTF-8, so a record cannot name it; `cd` to another folder",
@@ -119,6 +129,11 @@ pub fn run(context: &Context, args: Args, read_condition: Reader) -> Result<Outp
     }
 
     for _ in 0..ID_TRIES {
+        addressee::grant_for_person(
+            context,
+            &Record::new(arming.clone(), None),
+            thread_cwd.as_deref(),
+        )?;
         let (found, is_new) = match (place(context, &arming)?, &arming.idempotency) {
             (Placed::New(found), _) => (found, true),
             (Placed::Existing(found), Some(asked)) => {
@@ -133,24 +148,6 @@ pub fn run(context: &Context, args: Args, read_condition: Reader) -> Result<Outp
         return Ok(report(context, &found, is_new, unmonitored, args.json, now));
     }
     refuse!("no free wake id was found; try again")
-}
-
-fn target(context: &Context) -> Result<Target> {
-    let Some(thread_id) = calling_thread()? else {
-        refuse!(
-            "there is no thread to wake: Codex sets CODEX_THREAD_ID for the commands that it runs; \
-             elsewhere, put CODEX_THREAD_ID=<thread> before the command"
-        );
-    };
-    let variable = |name| env::var(name).ok().filter(|value| !value.is_empty());
-    let transport = match (variable("TMUX"), variable("TMUX_PANE")) {
-        (Some(tmux), Some(pane)) => {
-            Transport::Tmux { tmux_socket: tmux.split(',').next().unwrap_or_default().into(), pane }
-        }
-        _ => Transport::queue(),
-    };
-    let codex_home = Some(context.places.codex_home.clone());
-    Ok(Target { codex_home, ..Target::new(transport, thread_id) })
 }
 
 enum Placed {
@@ -228,7 +225,7 @@ fn report(
     if waits_in.is_some() {
         warnings.push("the request waits in its drop folder until a daemon takes it".to_owned());
     } else {
-        warnings.extend(record.obstacle().or_else(|| other_codex_home(context, record)));
+        warnings.extend(record.obstacle().or_else(|| foreseen_hold(context, record)));
     }
     warnings.extend(unmonitored.iter().map(|why| format!("do not rely on this wake yet: {why}")));
 
@@ -258,12 +255,12 @@ fn report(
 }
 
 /// The daemon will hold such a wake, and the author should hear of that now.
-fn other_codex_home(context: &Context, record: &Record) -> Option<String> {
-    let served = context.health()?.codex_home.filter(|home| *home != context.places.codex_home)?;
-    let grants = policy::grants::Grants::load(&context.places);
-    let authority =
-        policy::authority::Authority { root: &context.root, grants: &grants, codex_home: &served };
+fn foreseen_hold(context: &Context, record: &Record) -> Option<String> {
+    let served =
+        Some(context.served_codex_home()).filter(|home| *home != context.places.codex_home);
+    let names_program = record.target.get().is_ok_and(|it| it.codex_cmd.is_some());
+    let home = served.or(names_program.then(|| context.places.codex_home.clone()))?;
     let mut judged = record.clone();
-    judged.holds = authority.holds(record, None);
+    judged.holds = context.authority(&Grants::load(&context.places), &home).holds(record, None);
     judged.obstacle()
 }

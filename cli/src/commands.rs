@@ -1,6 +1,7 @@
 //! One module for each command.
 
 pub mod after;
+pub mod app;
 pub mod archive;
 pub mod at;
 pub mod cancel;
@@ -10,7 +11,9 @@ pub mod grants;
 pub mod hook;
 pub mod list;
 pub mod monitor;
+pub mod pane;
 pub mod pid;
 pub mod schema;
+pub mod sessions;
 pub mod show;
 pub mod status;

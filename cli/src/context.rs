@@ -5,6 +5,9 @@ use std::path::{Path, PathBuf};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use policy::authority::Authority;
+use policy::grants::Grants;
+use policy::programs::Writable;
 use spool::health::{self, Health, Mode};
 use spool::text::{quoted, shown};
 use spool::{Holder, Places, ProcessIdentity, Root, ThreadId};
@@ -65,6 +68,20 @@ impl Context {
 
     pub fn health(&self) -> Option<Health> {
         health::read(&self.root, &self.places)
+    }
+
+    /// The Codex home that this root's daemon uses without a grant.
+    pub fn served_codex_home(&self) -> PathBuf {
+        self.health().and_then(|it| it.codex_home).unwrap_or_else(|| self.places.codex_home.clone())
+    }
+
+    pub fn authority<'a>(&'a self, grants: &'a Grants, codex_home: &'a Path) -> Authority<'a> {
+        Authority { root: &self.root, grants, codex_home }
+    }
+
+    pub fn writable(&self) -> Writable {
+        let is_repository = !self.root_is_guess || self.root.tree().join(".git").exists();
+        Writable::known(&self.places, is_repository.then(|| self.root.tree().to_owned()))
     }
 
     /// `None` if a daemon will deliver this root's wakes.

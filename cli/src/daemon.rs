@@ -1,6 +1,7 @@
 //! `codex-waked`: the keeper when a person starts it, and the broker or the network launcher when
 //! the keeper does.
 
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
@@ -35,6 +36,9 @@ pub struct Args {
     /// How long an unacknowledged attempt must stay absent before it is repeated [default: the record's, 30]
     #[arg(long, value_name = "SECONDS", value_parser = duration::seconds)]
     ack_timeout: Option<Duration>,
+    /// How many threads may run at once in an app-server of our own
+    #[arg(long, default_value = "4", value_name = "COUNT")]
+    max_headless: NonZeroUsize,
 }
 
 pub fn main() -> ExitCode {
@@ -71,6 +75,7 @@ fn settings(args: Args) -> Result<Settings, Fatal> {
         places,
         once: args.once,
         dispatch: !args.no_dispatch,
+        most_headless: args.max_headless.get(),
         poll_interval: args.interval,
         ack_timeout: args.ack_timeout,
         keeper: ProcessIdentity::of(nix::unistd::getpid().as_raw())?

@@ -91,6 +91,15 @@ pub fn seconds(text: &str) -> Result<Duration, Problem> {
     parse(text).or_else(|problem| parse(&format!("{text}s")).map_err(|_| problem))
 }
 
+/// The same, for a flag with bounds in seconds.
+pub fn seconds_within<const LEAST: u64, const MOST: u64>(text: &str) -> Result<Duration, String> {
+    let bounds = Duration::from_secs(LEAST)..=Duration::from_secs(MOST);
+    let duration = seconds(text).map_err(|problem| problem.to_string())?;
+    Some(duration)
+        .filter(|it| bounds.contains(it))
+        .ok_or(format!("it must be from {LEAST} to {MOST} seconds"))
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;

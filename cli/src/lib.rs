@@ -1,6 +1,8 @@
 //! The commands, and what the four programs' `main`s call.
 #![forbid(unsafe_code)]
 
+mod addressee;
+mod app_server;
 mod args;
 mod arming;
 mod commands;
@@ -13,7 +15,9 @@ mod inbox;
 mod listing;
 mod output;
 mod owner;
+mod sessions;
 pub mod timestamp;
 pub mod worker;
 
 pub use args::{Cli, main};
+pub use sessions::Selector;

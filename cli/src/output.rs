@@ -23,7 +23,7 @@ pub fn note(words: impl Display) {
 pub struct Output {
     text: String,
     notes: Vec<String>,
-    answers_no: bool,
+    exit_code: u8,
 }
 
 impl Output {
@@ -97,7 +97,11 @@ impl Output {
 
     /// A check that answers no exits with 1.
     pub fn answering(self, yes: bool) -> Self {
-        Self { answers_no: !yes, ..self }
+        self.exiting(u8::from(!yes))
+    }
+
+    pub fn exiting(self, exit_code: u8) -> Self {
+        Self { exit_code, ..self }
     }
 
     pub fn print(self) -> ExitCode {
@@ -107,7 +111,7 @@ impl Output {
             }
             _ => self.notes.into_iter().for_each(note),
         }
-        ExitCode::from(u8::from(self.answers_no))
+        ExitCode::from(self.exit_code)
     }
 }
 

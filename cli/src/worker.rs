@@ -1,15 +1,17 @@
-//! `codex-wake-worker`, which only a launcher starts. Each role opens what it needs, confines
+//! `codex-wake-worker`, which only our own programs start. Each role opens what it needs, confines
 //! itself, and only then reads its first message.
 
-use std::ffi::OsString;
+use std::collections::HashMap;
 use std::os::fd::OwnedFd;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::{env, fs};
 
 use broker::launcher::WORKER_PROGRAM;
+use broker::starter::{self, STARTER};
 use broker::{Fatal, VERSION, inherited_link};
-use dispatcher::codex;
+use dispatcher::headless::{self, MINDER, Server};
+use dispatcher::{codex, pane};
 use ipc::{BrokerLink, FromWorker};
 use observers::Observer;
 use observers::files::Files;
@@ -22,36 +24,75 @@ use spool::text::{note, shown};
 use crate::error::refusal;
 
 pub fn main() -> ExitCode {
-    let mut args = env::args_os().skip(1);
-    let Some(role) = args.next().and_then(|name| Role::named(name.to_str()?)) else {
-        return refusal(WORKER_PROGRAM, "this program is a part of the daemon; run `codex-waked`");
+    let args: Vec<PathBuf> = env::args_os().skip(1).map(Into::into).collect();
+    let outcome =
+        match (args.first().and_then(|part| part.to_str()), args.get(1..).unwrap_or_default()) {
+            (Some(MINDER), [stem, codex]) => mind(stem, codex),
+            (Some(part), [version, args @ ..])
+                if part == STARTER || Role::named(part).is_some() =>
+            {
+                serve(part, version, args)
+            }
+            _ => Err("this program is a part of the daemon; run `codex-waked`".into()),
+        };
+    outcome.map_or_else(|error| refusal(WORKER_PROGRAM, error), |()| ExitCode::SUCCESS)
+}
+
+fn mind(stem: &Path, codex: &Path) -> Result<(), Fatal> {
+    policy::shed_descriptors()?;
+    nix::sys::prctl::set_name(c"cw-minder")?;
+    headless::mind(&Server::at(stem.to_owned()), codex)
+}
+
+fn serve(part: &str, version: &Path, args: &[PathBuf]) -> Result<(), Fatal> {
+    policy::begin(part)?;
+    let link = inherited_link()?;
+    let Some(role) = Role::named(part) else {
+        let start = |codex: &Path, home: &Path, places: &Places| {
+            Server::of(home, places).start_minder(Path::new("/proc/self/exe"), codex, home)
+        };
+        return starter::serve(link, args.to_vec(), start);
     };
-    let Ok(link) = policy::begin(role).map_err(Fatal::from).and_then(|()| Ok(inherited_link()?))
-    else {
-        return ExitCode::FAILURE;
-    };
-    let Ok(last_words) = link.try_clone().map(BrokerLink::<(), ()>::from) else {
-        return ExitCode::FAILURE;
-    };
-    if let Err(error) = work(role, link, args) {
+    let last_words = BrokerLink::<(), ()>::from(link.try_clone()?);
+    if let Err(error) = work(role, version, link, args) {
         // If the broker has ended, that was the error.
         let _ = last_words.send(&FromWorker::Failed(note(&error.to_string())));
     }
-    ExitCode::FAILURE
+    Ok(())
 }
 
-fn work(role: Role, link: OwnedFd, mut args: impl Iterator<Item = OsString>) -> Result<(), Fatal> {
-    if args.next().is_none_or(|version| version != VERSION) {
+fn work(role: Role, version: &Path, link: OwnedFd, args: &[PathBuf]) -> Result<(), Fatal> {
+    if version != Path::new(VERSION) {
         return Err(format!(
             "{WORKER_PROGRAM} is version {VERSION}, unlike the daemon; install codex-wake again"
         )
         .into());
     }
-    match (role, args.next()) {
-        (Role::Files, _) => observe(role, link, Files::new()?),
-        (Role::Poll, _) => observe(role, link, Polled::default()),
-        (Role::Proc, _) => observe(role, link, Processes::new()?),
-        (Role::Codex, Some(home)) => dispatch_to_codex(link, home.as_ref()),
+    match (role, args) {
+        (Role::Files, []) => observe(role, link, Files::new()?),
+        (Role::Poll, []) => observe(role, link, Polled::default()),
+        (Role::Proc, []) => observe(role, link, Processes::new()?),
+        (Role::Codex, [home]) => {
+            let socket = Places::control_socket(home);
+            let stream =
+                codex::connect(&socket).map_err(|error| format!("{}: {error}", shown(&socket)))?;
+            confine_in(role, home, None)?;
+            codex::serve(&link.into(), codex::Connection::open(stream, None)?, false)
+        }
+        (Role::Codex, [home, stem]) => {
+            let server = Server::at(stem.clone());
+            let (_lease, stream) = (server.lease()?, server.connect_when_up()?);
+            confine_in(role, home, None)?;
+            codex::serve(&link.into(), codex::Connection::open(stream, None)?, true)
+        }
+        (Role::Pane, [home, tmux @ ..]) => {
+            let tmux = tmux.first().cloned();
+            confine_in(role, home, tmux.clone())?;
+            pane::serve(
+                &link.into(),
+                pane::Typist { codex_home: home.clone(), tmux, last_paste: HashMap::new() },
+            )
+        }
         _ => Err(format!("{role} is not a worker").into()),
     }
 }
@@ -61,13 +102,18 @@ fn observe(role: Role, link: OwnedFd, observer: impl Observer) -> Result<(), Fat
     observers::serve(&link.into(), observer)
 }
 
-fn dispatch_to_codex(link: OwnedFd, home: &Path) -> Result<(), Fatal> {
-    let socket = Places::control_socket(home);
-    let stream = codex::connect(&socket).map_err(|error| format!("{}: {error}", shown(&socket)))?;
-    // Codex makes this folder at its first turn, but Landlock can only name one that exists.
-    let rollouts = home.join("sessions");
-    let _ = fs::create_dir(&rollouts);
-    let surroundings = Surroundings { rollouts: Some(rollouts), ..Surroundings::default() };
-    policy::confine(Role::Codex, &surroundings)?;
-    codex::serve(&link.into(), codex::Connection::open(stream)?)
+fn confine_in(role: Role, codex_home: &Path, tmux: Option<PathBuf>) -> Result<(), Fatal> {
+    // Codex makes these when it first needs them, but Landlock can only name a folder that exists.
+    for folder in
+        [codex_home.to_owned(), Places::rollouts(codex_home), Places::writer_locks(codex_home)]
+    {
+        let _ = fs::create_dir(folder);
+    }
+    let libraries = if tmux.is_some() { Surroundings::own_libraries()? } else { Vec::new() };
+    let codex_home = Some(codex_home.to_owned());
+    policy::confine(
+        role,
+        &Surroundings { codex_home, tmux, libraries, ..Surroundings::default() },
+    )?;
+    Ok(())
 }

@@ -1,40 +1,41 @@
-//! Delivery through the queue of Codex's shared daemon.
+//! Delivery through the queue of an app-server: Codex's shared daemon, or one of our own.
 //!
 //! One connection serves every thread. Each thread that has work gets a task of its own, so a slow
 //! one delays no other; all of them run on this process's one OS thread.
 
+mod client;
 mod connection;
 mod courier;
 pub mod protocol;
-pub mod rollout;
+mod reading;
 mod rpc;
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
-use std::error::Error;
 use std::os::fd::AsFd;
 use std::time::Instant;
 
 use futures::executor::{LocalPool, LocalSpawner};
 use futures::task::LocalSpawnExt;
-use ipc::codex::{CodexReport, CodexTask};
-use ipc::{BrokerLink, FromWorker, Ticket, ToWorker};
+use ipc::codex::CodexTask;
+use ipc::{FromWorker, Ticket, ToWorker};
 use nix::poll::{PollFd, PollFlags, ppoll};
 use spool::ThreadId;
 
-pub use connection::{Connection, connect};
+pub use client::Client;
+pub use connection::{Connection, connect, peer_pid};
 use courier::{Desk, Signal};
 use protocol::Incoming;
-use rpc::Rpc;
+pub use rpc::{Reply, Rpc};
 
-pub type Link = BrokerLink<CodexTask, CodexReport>;
-type Result<T> = std::result::Result<T, Box<dyn Error>>;
+use crate::{Link, Result};
 
 /// Runs until the broker or Codex ends.
-pub fn serve(broker: &Link, mut connection: Connection) -> Result<()> {
+pub fn serve(broker: &Link, mut connection: Connection, is_headless: bool) -> Result<()> {
     let mut tasks = LocalPool::new();
     let mut dispatcher = Dispatcher {
         spawner: tasks.spawner(),
+        is_headless,
         rpc: Rpc::default(),
         desks: HashMap::new(),
         threads: HashMap::new(),
@@ -72,6 +73,7 @@ pub fn serve(broker: &Link, mut connection: Connection) -> Result<()> {
 
 struct Dispatcher {
     spawner: LocalSpawner,
+    is_headless: bool,
     rpc: Rpc,
     desks: HashMap<ThreadId, Desk>,
     threads: HashMap<Ticket, ThreadId>,
@@ -86,7 +88,8 @@ impl Dispatcher {
         let desk = match self.desks.entry(thread.clone()) {
             Entry::Occupied(desk) => desk.into_mut(),
             Entry::Vacant(place) => {
-                let (desk, courier) = courier::hire(thread.clone(), self.rpc.clone());
+                let (desk, courier) =
+                    courier::hire(thread.clone(), self.rpc.clone(), self.is_headless);
                 self.spawner.spawn_local(courier.run())?;
                 place.insert(desk)
             }
@@ -110,7 +113,8 @@ impl Dispatcher {
                     desk.signal(Signal::News(news));
                 }
             }
-            Incoming::Other => {}
+            // Questions are for a person, or for the minder where there is none.
+            Incoming::Question(_) | Incoming::Other => {}
         }
     }
 

@@ -1,5 +1,17 @@
 //! Workers that deliver a wake to its agent. Each runs in its own confined process and sends only
-//! the fixed text of a [`spool::prompt::Prompt`].
+//! the fixed text of a [`spool::prompt::Prompt`]. The CLI looks at threads and panes with the same
+//! code.
 #![forbid(unsafe_code)]
 
 pub mod codex;
+pub mod headless;
+pub mod owner;
+pub mod pane;
+pub mod rollout;
+
+use ipc::BrokerLink;
+use ipc::codex::{CodexReport, CodexTask};
+
+pub type Link = BrokerLink<CodexTask, CodexReport>;
+pub type Error = Box<dyn std::error::Error + Send + Sync>;
+pub type Result<T> = std::result::Result<T, Error>;

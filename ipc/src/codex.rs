@@ -1,17 +1,17 @@
-//! Messages of the dispatcher that talks to Codex's shared daemon.
+//! Messages of the dispatchers that reach a Codex thread: through an app-server, or through its pane.
 
 use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use spool::prompt::Prompt;
-use spool::{Outcome, ThreadId};
+use spool::{Outcome, Route, ThreadId};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum CodexTask {
     /// Report the thread's [`ThreadFacts`], without loading it.
     Inspect(ThreadId),
-    Deliver(Errand),
+    Deliver(Box<Errand>),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -28,14 +28,36 @@ pub struct Errand {
     pub settle: Duration,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Goal {
     /// Add the text to the thread's queue, then follow it.
-    Add,
-    /// The text may have been added: find it and follow it.
+    Add(Terms),
+    /// Paste the text, if the thread's pane can be proved and is safe to type into.
+    Paste(PaneHint),
+    /// The text may have been sent: find it and follow it.
     Follow,
     /// The text may have been added: take it out.
     Withdraw,
+    /// The text has entered a turn: tell how that ends, without loading the thread.
+    Watch,
+}
+
+/// When not to add the text after all.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Terms {
+    /// Another process has the thread, so its pane may be the quicker way.
+    pub unless_owned_elsewhere: bool,
+    pub unless_busy: bool,
+    /// The thread has had a turn since this one.
+    pub unless_past_turn: Option<String>,
+}
+
+/// What the record says of the pane. None of it is believed without proof.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct PaneHint {
+    pub socket: Option<PathBuf>,
+    /// Pid and start ticks, for a Codex too old to hold a writer lock.
+    pub client: Option<(i32, u64)>,
 }
 
 /// The threads that a wake's author may resume.
@@ -82,10 +104,7 @@ pub enum Progress {
     Entered {
         turn: String,
     },
-    Ended {
-        outcome: Outcome,
-        error: Option<String>,
-    },
+    Ended(Ending),
     /// The text is in neither the queue nor a turn, and will not turn up.
     Absent,
     /// Codex said no, and does not have the text.
@@ -93,10 +112,71 @@ pub enum Progress {
         reason: String,
         for_good: bool,
     },
+    /// Not sent, on the errand's terms: the thread is in a turn.
+    Busy,
+    /// Not sent, on the errand's terms: the thread has gone on.
+    Superseded,
+    /// Not sent: another route fits the thread's owner.
+    Rerouted(Route, Option<PaneRefusal>),
+    /// The text went into the pane. Whether it entered a turn is for the hook or the thread to say.
+    Pasted(Paste),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Ending {
+    pub outcome: Outcome,
+    pub error: Option<String>,
+    /// The error is of a kind that passes by itself.
+    pub is_transient: bool,
+    pub declined_approvals: u32,
+}
+
+/// A tmux pane id, without its `%`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct PaneId(pub u32);
+
+impl std::fmt::Display for PaneId {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "%{}", self.0)
+    }
+}
+
+impl std::str::FromStr for PaneId {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let number = text.strip_prefix('%').and_then(|digits| digits.parse().ok());
+        number.map(Self).ok_or("a pane id is % and a number, such as %3")
+    }
+}
+
+/// Why no keys were sent. It never holds text from the screen.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PaneRefusal {
+    pub reason: String,
+    pub is_ambiguous: bool,
+    pub pane: Option<PaneId>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Paste {
+    pub pane: PaneId,
+    pub before: Glimpse,
+    /// `None` if the pane could not be read again.
+    pub after: Option<Glimpse>,
+}
+
+/// All that is kept of a screen.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Glimpse {
+    pub line_count: u32,
+    pub wake_marker_present: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Delay {
+    /// Whatever held up the woken turn is over.
+    Over,
     Busy,
     AwaitingUser,
     /// The queue is paused, and starting it would run somebody else's items.

@@ -16,9 +16,25 @@ pub enum Worker {
     Files,
     Poll,
     Proc,
-    /// For the daemon's own Codex home, or the one that an operator's grant names.
-    Codex(Option<GrantId>),
+    /// Talks to the shared daemon of a Codex home.
+    Codex(Home),
+    /// The same role, talking to an app-server of our own, which is started for it.
+    Headless(Entry),
+    Pane(Home),
 }
+
+/// The daemon's own Codex home, or the one that an operator's grant names.
+pub type Home = Option<GrantId>;
+
+/// All that the starter can be asked for: which of the operator's Codexes to run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Entry {
+    pub home: Home,
+    pub program: Option<GrantId>,
+}
+
+/// The keeper's end of its link to the starter.
+pub type StarterLink = Channel<Entry, Launched>;
 
 /// On success the frame carries the broker's end of the new worker's link.
 pub type Launched = Result<(), String>;
@@ -50,6 +66,7 @@ pub struct Settings {
     pub places: Places,
     pub once: bool,
     pub dispatch: bool,
+    pub most_headless: usize,
     pub poll_interval: Duration,
     pub ack_timeout: Option<Duration>,
     pub keeper: ProcessIdentity,

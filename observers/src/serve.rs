@@ -28,7 +28,7 @@ pub trait Observer {
 pub fn serve<O: Observer>(
     broker: &BrokerLink<O::Task, O::Report>,
     mut observer: O,
-) -> Result<(), Box<dyn Error>> {
+) -> Result<(), Box<dyn Error + Send + Sync>> {
     loop {
         let mut fds = observer.sources();
         fds.push(PollFd::new(broker.as_fd(), PollFlags::POLLIN));

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use ipc::codex::{Reach, ThreadFacts};
-use ipc::launch::{GrantId, Worker};
+use ipc::launch::{Entry, GrantId};
 use spool::limits::PATH_BYTES;
 use spool::text::{note, shown};
 use spool::{Hold, Lack, Record, Root, Target, digest};
@@ -64,10 +64,13 @@ impl Authority<'_> {
         }
     }
 
-    /// The dispatcher for the wake's Codex home, unless that home is not allowed.
-    pub fn dispatcher(&self, record: &Record) -> Option<Worker> {
-        let grant = self.granted(record, Lack::CodexHome);
-        (!self.lacks(record, Lack::CodexHome)).then_some(Worker::Codex(grant))
+    /// The Codex that the wake names, unless it may not have that one.
+    pub fn entry(&self, record: &Record) -> Option<Entry> {
+        let is_allowed = !self.lacks(record, Lack::CodexHome);
+        is_allowed.then(|| Entry {
+            home: self.granted(record, Lack::CodexHome),
+            program: self.granted(record, Lack::Program),
+        })
     }
 
     /// The grant that would supply `lack`, built from the wake's own fields. `None` if it needs
@@ -76,7 +79,7 @@ impl Authority<'_> {
         let Target { thread_id, codex_home, codex_cmd, .. } = record.target.get().ok()?.clone();
         let allows = match lack {
             Lack::Thread if self.may_be_from_sandbox(record) => Allowance::SandboxWake {
-                wake_id: record.id.clone(),
+                wake_id: record.follow_up.as_ref().map_or(&record.id, |it| &it.wake_id).clone(),
                 thread_id,
                 prompt_sha256: digest(&record.prompt),
             },

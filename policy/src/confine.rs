@@ -4,7 +4,6 @@ use std::ffi::CString;
 
 use caps::CapSet;
 use nix::sys::prctl;
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, Signal};
 
 use crate::{Role, Surroundings, descriptors, files, filter};
@@ -29,17 +28,18 @@ pub struct Confinement {
     pub landlock_abi: Option<u8>,
 }
 
-/// The first thing that a role does: it keeps no stray descriptor, and does not outlive its parent.
-pub fn begin(role: Role) -> Result<(), Error> {
-    descriptors::close_inherited()?;
-    if role == Role::Keeper {
-        // Every watched process takes a descriptor.
-        let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
-        return Ok(setrlimit(Resource::RLIMIT_NOFILE, most, most)?);
-    }
+/// The first thing that a child of the keeper does: it keeps no stray descriptor, and does not
+/// outlive its parent.
+pub fn begin(name: &str) -> Result<(), Error> {
+    shed_descriptors()?;
     prctl::set_pdeathsig(Signal::SIGKILL)?;
-    prctl::set_name(&CString::new(format!("cw-{role}")).unwrap_or_default())?;
+    prctl::set_name(&CString::new(format!("cw-{name}")).unwrap_or_default())?;
     Ok(SigSet::empty().thread_set_mask()?)
+}
+
+/// Only for the first lines of `main`.
+pub fn shed_descriptors() -> Result<(), Error> {
+    Ok(descriptors::close_inherited()?)
 }
 
 /// Applies the role's profile for good. The process must have one thread.

@@ -23,7 +23,8 @@ pub struct Surroundings {
     pub libraries: Vec<PathBuf>,
     pub trees: Vec<PathBuf>,
     pub places: Option<Places>,
-    pub rollouts: Option<PathBuf>,
+    pub codex_home: Option<PathBuf>,
+    pub tmux: Option<PathBuf>,
 }
 
 impl Surroundings {
@@ -45,6 +46,7 @@ impl Surroundings {
 
     fn paths(&self, place: Place) -> Vec<PathBuf> {
         let places = self.places.iter();
+        let above_tmux = |levels| self.tmux.as_ref()?.ancestors().nth(levels);
         match place {
             Place::Fixed(path) => vec![path.into()],
             Place::Programs => self.programs.clone(),
@@ -57,13 +59,20 @@ impl Surroundings {
             Place::Grants => places.map(Places::grants).collect(),
             // Anyone can make a link of that name in /tmp.
             Place::Notes => Vec::from_iter(Notes::open().ok().map(|_| Notes::path())),
-            Place::Rollouts => Vec::from_iter(self.rollouts.clone()),
+            Place::Rollouts => self.codex_home.iter().map(|it| Places::rollouts(it)).collect(),
+            Place::WriterLocks => {
+                self.codex_home.iter().map(|it| Places::writer_locks(it)).collect()
+            }
+            Place::Tmux => Vec::from_iter(self.tmux.clone()),
+            Place::TmuxFolder => Vec::from_iter(above_tmux(1).map(Path::to_owned)),
+            Place::TmuxLibraries => Vec::from_iter(above_tmux(2).map(|prefix| prefix.join("lib"))),
         }
     }
 }
 
 fn rights(access: Access) -> BitFlags<AccessFs> {
     match access {
+        Access::List => AccessFs::ReadDir.into(),
         Access::Read => make_bitflags!(AccessFs::{ReadFile | ReadDir}),
         // Setting a bad entry aside is a rename, which needs the right to make one of its kind.
         Access::Write => make_bitflags!(AccessFs::{

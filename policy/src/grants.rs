@@ -10,6 +10,8 @@ use serde::{Deserialize, Serialize};
 use spool::text::shown;
 use spool::{Dir, Places, Result, ThreadId, WakeId, digest, json};
 
+use crate::programs::{Problem, Writable};
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Grant {
     /// A grant serves the wakes of one root.
@@ -43,6 +45,15 @@ impl Grant {
     /// Follows from the content, so granting twice changes nothing.
     pub fn id(&self) -> GrantId {
         digest(json::line(self))[..16].parse().unwrap_or(GrantId(0))
+    }
+
+    /// What an agent could replace is never granted.
+    pub fn check(&self, writable: &Writable) -> Result<(), Problem> {
+        match &self.allows {
+            Allowance::Program { path } => writable.check_program(path),
+            Allowance::CodexHome { path } => writable.check_apart(path),
+            Allowance::Thread { .. } | Allowance::SandboxWake { .. } => Ok(()),
+        }
     }
 
     pub fn add(&self, places: &Places) -> Result<()> {
@@ -113,6 +124,13 @@ impl Grants {
         };
         match &self.granted.get(&id)?.allows {
             Allowance::CodexHome { path } => Some(path),
+            _ => None,
+        }
+    }
+
+    pub fn program(&self, grant: GrantId) -> Option<&Path> {
+        match &self.granted.get(&grant)?.allows {
+            Allowance::Program { path } => Some(path),
             _ => None,
         }
     }

@@ -8,8 +8,9 @@ mod files;
 mod filter;
 pub mod grants;
 pub mod profiles;
+pub mod programs;
 mod table;
 
-pub use confine::{Confinement, Error, begin, confine};
+pub use confine::{Confinement, Error, begin, confine, shed_descriptors};
 pub use files::Surroundings;
 pub use table::{Access, Args, Call, PathRule, Place, Profile, Role, Side};

@@ -8,7 +8,7 @@ use libc::{
     SOCK_STREAM,
 };
 
-use crate::table::Access::{Connect, MakeFolders, Read, Run, Write};
+use crate::table::Access::{Connect, List, MakeFolders, Read, Run, Write};
 use crate::table::Args::{Any, OneOf, Unix, Without};
 use crate::table::{Access, Call, PathRule, Place, Profile, Side};
 
@@ -84,40 +84,59 @@ const INOTIFY: &[Call] = calls! {
     SYS_read,              Any, "file events";
 };
 
-/// Starting a child, and all that the child does until it has confined itself.
+/// Starting a program, and its way to `main`.
+#[rustfmt::skip]
+const SPAWN: &[Call] = calls! {
+    SYS_clone,           Without(0, NAMESPACES),        "starting a child";
+    #[cfg(target_arch = "x86_64")]
+    SYS_dup2,            Any,                           "placing its descriptors";
+    SYS_dup3,            Any,                           "placing its descriptors";
+    SYS_openat,          Without(2, O_CREAT | O_TRUNC), "/dev/null as its output";
+    SYS_execve,          Any,                           "running one of the listed programs";
+    SYS_exit,            Any,                           "a child that could not";
+    SYS_wait4,           Any,                           "reaping it";
+    SYS_rt_sigaction,    Any,                           "signal set-up in libc and Rust";
+    SYS_rt_sigprocmask,  Any,                           "signal set-up in libc and Rust";
+    SYS_mmap,            Any,                           "the loader maps libraries";
+    SYS_mprotect,        Any,                           "the loader seals relocations";
+    SYS_pread64,         Any,                           "the loader reads headers";
+    #[cfg(target_arch = "x86_64")]
+    SYS_arch_prctl,      Any,                           "thread-local storage";
+    SYS_set_tid_address, Any,                           "libc's start-up";
+    SYS_prlimit64,       OneOf(0, &[0]),                "its own stack and descriptor limits";
+};
+
+/// Serving the broker, and all that a child does until it has confined itself.
 #[rustfmt::skip]
 const LAUNCH: &[Call] = calls! {
-    SYS_socketpair,              Unix(SOCK_SEQPACKET),     "a new child's link";
-    SYS_sendmsg,                 Any,                      "passing that link to the broker";
-    SYS_recvmsg,                 Any,                      "requests, and descriptors from the keeper";
-    SYS_clone,                   Without(0, NAMESPACES),   "starting a child";
-    #[cfg(target_arch = "x86_64")]
-    SYS_dup2,                    Any,                      "placing its descriptors";
-    SYS_dup3,                    Any,                      "placing its descriptors";
-    SYS_openat,                  Without(2, O_CREAT | O_TRUNC), "/dev/null as its output";
-    SYS_execve,                  Any,                      "running one of our programs";
-    SYS_exit,                    Any,                      "a child that could not";
-    SYS_kill,                    OneOf(1, &[SIGKILL]),     "ending a child";
-    SYS_wait4,                   Any,                      "reaping it";
-    SYS_rt_sigaction,            Any,                      "signal set-up in libc and Rust";
-    SYS_rt_sigprocmask,          Any,                      "signal set-up in libc and Rust";
-    SYS_mmap,                    Any,                      "the loader maps libraries";
-    SYS_mprotect,                Any,                      "the loader seals relocations";
-    SYS_pread64,                 Any,                      "the loader reads headers";
-    #[cfg(target_arch = "x86_64")]
-    SYS_arch_prctl,              Any,                      "thread-local storage";
-    SYS_set_tid_address,         Any,                      "libc's start-up";
-    SYS_prlimit64,               OneOf(0, &[0]),           "its own stack and descriptor limits";
-    SYS_close_range,             Any,                      "shedding inherited descriptors";
+    SYS_recvmsg,                 Any,                          "requests, and descriptors from the keeper";
+    SYS_socketpair,              Unix(SOCK_SEQPACKET),         "a new child's link";
+    SYS_sendmsg,                 Any,                          "passing that link to the broker";
+    SYS_kill,                    OneOf(1, &[SIGKILL]),         "ending a child";
+    SYS_close_range,             Any,                          "shedding inherited descriptors";
     SYS_fcntl,                   OneOf(1, &[F_DUPFD_CLOEXEC]), "taking over its link";
     SYS_prctl,                   OneOf(0, &[PR_SET_NAME, PR_SET_PDEATHSIG, PR_SET_NO_NEW_PRIVS, PR_CAPBSET_READ, PR_CAPBSET_DROP]),
-                                                           "its name, dying with its parent, and giving up privileges";
-    SYS_capget,                  Any,                      "giving up capabilities";
-    SYS_capset,                  Any,                      "giving up capabilities";
-    SYS_landlock_create_ruleset, Any,                      "confining itself";
-    SYS_landlock_add_rule,       Any,                      "confining itself";
-    SYS_landlock_restrict_self,  Any,                      "confining itself";
-    SYS_seccomp,                 Any,                      "confining itself";
+                                                               "its name, dying with its parent, and giving up privileges";
+    SYS_capget,                  Any,                          "giving up capabilities";
+    SYS_capset,                  Any,                          "giving up capabilities";
+    SYS_landlock_create_ruleset, Any,                          "confining itself";
+    SYS_landlock_add_rule,       Any,                          "confining itself";
+    SYS_landlock_restrict_self,  Any,                          "confining itself";
+    SYS_seccomp,                 Any,                          "confining itself";
+};
+
+#[rustfmt::skip]
+const CONNECT: &[Call] = calls! {
+    SYS_socket,     Unix(SOCK_STREAM),        "a connection to Codex or tmux";
+    SYS_connect,    Any,                      "a connection to Codex or tmux";
+    SYS_getsockopt, OneOf(2, &[SO_PEERCRED]), "who is at its other end";
+    SYS_geteuid,    Any,                      "whether that is this user";
+};
+
+#[rustfmt::skip]
+const LIST_FOLDERS: &[Call] = calls! {
+    SYS_getdents64, Any,                                    "listing a folder";
+    SYS_fcntl,      OneOf(1, &[F_GETFL, F_SETFD]), "libc's way to open one for that";
 };
 
 #[rustfmt::skip]
@@ -125,17 +144,15 @@ pub static KEEPER: Profile = Profile {
     name: "keeper",
     side: Side::Local,
     launches: true,
-    calls: &[EVERY_ROLE, LAUNCH, calls! {
-        SYS_socket,     Unix(SOCK_STREAM),               "a dispatcher connects to Codex before it confines itself";
-        SYS_connect,    Any,                             "the same";
-        SYS_getsockopt, OneOf(2, &[SO_PEERCRED]),        "the same: Codex must be this user's";
-        SYS_fcntl,      OneOf(1, &[F_SETFL]),            "the same: the connection must not block";
+    calls: &[EVERY_ROLE, SPAWN, LAUNCH, CONNECT, calls! {
+        SYS_flock, Any, "a dispatcher, before it confines itself, takes a lease on our own app-server";
         #[cfg(target_arch = "x86_64")]
-        SYS_mkdir,      Any,                             "the same: a rule needs Codex's sessions folder to exist";
+        SYS_mkdir, Any, "and makes the folders of Codex's that a rule is about to name";
     }],
     paths: &[
         path(Run,         Place::Programs,             "its children"),
         path(Run,         Place::Libraries,            "their loader"),
+        path(Run,         Place::TmuxFolder,           "tmux, for the pane dispatcher"),
         path(Write,       Place::Fixed("/dev/null"),   "their output"),
         path(Read,        Place::Fixed("/"),           "a Codex home can be granted anywhere, at any time"),
         path(Connect,     Place::Fixed("/"),           "and its socket is made later, wherever Codex likes"),
@@ -150,7 +167,7 @@ pub static NETWORK_LAUNCHER: Profile = Profile {
     name: "launcher",
     side: Side::Network,
     launches: true,
-    calls: &[EVERY_ROLE, LAUNCH, STAT, READ_FILES],
+    calls: &[EVERY_ROLE, SPAWN, LAUNCH, STAT, READ_FILES],
     paths: &[
         path(Run,   Place::Programs,                  "its children"),
         path(Run,   Place::Libraries,                 "their loader and libraries"),
@@ -164,7 +181,7 @@ pub static BROKER: Profile = Profile {
     name: "broker",
     side: Side::Local,
     launches: false,
-    calls: &[EVERY_ROLE, STAT, READ_LINKS, INOTIFY, calls! {
+    calls: &[EVERY_ROLE, STAT, READ_LINKS, LIST_FOLDERS, INOTIFY, calls! {
         SYS_openat,          Without(2, O_TRUNC),    "records; no file is ever changed in place";
         SYS_write,           Any,                    "records, verdicts and the log";
         SYS_fsync,           Any,                    "making a transition durable";
@@ -172,8 +189,7 @@ pub static BROKER: Profile = Profile {
         SYS_renameat2,       Any,                    "committing a new file without replacing one";
         SYS_unlinkat,        Any,                    "older copies and served requests";
         SYS_mkdirat,         Any,                    "the spool's folders";
-        SYS_getdents64,      Any,                    "listing them";
-        SYS_fcntl,           OneOf(1, &[F_OFD_SETLK, F_OFD_GETLK, F_GETFL, F_SETFD]), "a root's lock; listing a folder";
+        SYS_fcntl,           OneOf(1, &[F_OFD_SETLK, F_OFD_GETLK]), "a root's lock";
         SYS_symlinkat,       Any,                    "notes for the drop folders that it finds";
         SYS_utimensat,       Any,                    "the same";
         SYS_geteuid,         Any,                    "the folder of notes must be ours";
@@ -233,4 +249,36 @@ pub static CODEX: Profile = Profile {
     launches: false,
     calls: &[EVERY_ROLE, STAT, READ_LINKS, READ_FILES],
     paths: &[path(Read, Place::Rollouts, "whether a thread is sandboxed, which Codex tells only by loading it")],
+};
+
+/// Its tmux clients inherit all this. It builds their commands itself, from numbers and fixed text.
+#[rustfmt::skip]
+pub static PANE: Profile = Profile {
+    name: "pane",
+    side: Side::Local,
+    launches: false,
+    calls: &[EVERY_ROLE, STAT, READ_LINKS, READ_FILES, LIST_FOLDERS, SPAWN, CONNECT, calls! {
+        SYS_pipe2,           Any,                  "a client's output, and its own signal pipe";
+        SYS_clock_nanosleep, Any,                  "waiting for Codex to draw a paste";
+        SYS_sendmsg,         Any,                  "tmux's protocol";
+        SYS_recvmsg,         Any,                  "tmux's protocol";
+        SYS_dup,             Any,                  "a client hands its input and output to the server";
+        SYS_fcntl,           OneOf(1, &[F_SETFL]), "which must not block";
+        SYS_write,           Any,                  "a client's output";
+        SYS_writev,          Any,                  "a client's output";
+        SYS_getpid,          Any,                  "a client tells the server who it is";
+    }],
+    paths: &[
+        path(Run,     Place::Tmux,                      "the one program that it runs"),
+        path(Run,     Place::Libraries,                 "tmux's loader and libraries"),
+        path(Read,    Place::TmuxLibraries,             "the libraries of a tmux from outside the system's packages"),
+        path(Read,    Place::Fixed("/etc/ld.so.cache"), "finding those"),
+        path(Read,    Place::Fixed("/usr/lib/locale"),  "tmux does not start without a UTF-8 locale"),
+        path(Write,   Place::Fixed("/dev/null"),        "its input"),
+        path(Connect, Place::Fixed("/"),                "a tmux socket can be anywhere; only one whose server is an ancestor of the thread's Codex is used"),
+        path(Read,    Place::Fixed("/proc"),            "who holds a thread's lock, on which terminal, under which tmux"),
+        path(List,    Place::Fixed("/tmp"),             "listing tmux's folder of sockets, which may not exist yet"),
+        path(List,    Place::WriterLocks,               "whether that Codex has other threads too"),
+        path(Read,    Place::Rollouts,                  "a thread's folder and sandbox, and whether it is in a turn"),
+    ],
 };

@@ -15,6 +15,7 @@ pub enum Role {
     Poll,
     Proc,
     Codex,
+    Pane,
 }
 
 /// No process is on both sides: one has Unix sockets, the other the network.
@@ -25,7 +26,7 @@ pub enum Side {
 }
 
 impl Role {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::Keeper,
         Self::NetworkLauncher,
         Self::Broker,
@@ -33,6 +34,7 @@ impl Role {
         Self::Poll,
         Self::Proc,
         Self::Codex,
+        Self::Pane,
     ];
 
     pub fn profile(self) -> &'static Profile {
@@ -44,6 +46,7 @@ impl Role {
             Self::Poll => &profiles::POLL,
             Self::Proc => &profiles::PROC,
             Self::Codex => &profiles::CODEX,
+            Self::Pane => &profiles::PANE,
         }
     }
 
@@ -66,7 +69,8 @@ impl From<Worker> for Role {
             Worker::Files => Self::Files,
             Worker::Poll => Self::Poll,
             Worker::Proc => Self::Proc,
-            Worker::Codex(_) => Self::Codex,
+            Worker::Codex(_) | Worker::Headless(_) => Self::Codex,
+            Worker::Pane(_) => Self::Pane,
         }
     }
 }
@@ -118,6 +122,7 @@ pub struct PathRule {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
+    List,
     Read,
     /// Read, write, create, remove, and rename within one folder.
     Write,
@@ -140,4 +145,11 @@ pub enum Place {
     Grants,
     Notes,
     Rollouts,
+    /// Codex's folder of the locks that say which process has which thread.
+    WriterLocks,
+    Tmux,
+    /// The folder that holds tmux, which an upgrade replaces.
+    TmuxFolder,
+    /// The `lib` folder beside that one.
+    TmuxLibraries,
 }

@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 pub mod ack;
+mod delivery;
 mod dir;
 pub mod drop_folder;
 mod error;
@@ -25,18 +26,18 @@ mod target;
 pub mod text;
 mod time;
 
+pub use delivery::{Delivery, DispatchResult, FollowUp, Outcome, Phase, Route};
 pub use dir::{Dir, SetAside};
 pub use error::{Error, Result};
 pub use identity::{FileState, ProcessIdentity, pid_namespace};
-pub use ids::{InvalidId, ThreadId, WakeId, digest};
+pub use ids::{InvalidId, ThreadId, WakeId, digest, random_hex};
 pub use lock::{Holder, RootLock};
 pub use places::Places;
 pub use predicate::Predicate;
 pub use record::{
-    Arming, Delivery, DispatchResult, EventKind, Hold, Idempotency, Lack, Origin, Outcome, Phase,
-    Rank, Record, SCHEMA_VERSION, Status,
+    Arming, EventKind, Hold, Idempotency, Lack, Origin, Rank, Record, SCHEMA_VERSION, Status,
 };
 pub use root::{Root, resolve};
 pub use store::{Lookup, Spool};
-pub use target::{Target, Transport};
+pub use target::{Target, Transport, WhenBusy};
 pub use time::Time;

@@ -40,6 +40,20 @@ impl Places {
         self.state.join("monitors")
     }
 
+    /// Begins the names of the files of our own app-server for a Codex home.
+    pub fn headless_stem(&self, codex_home: &Path) -> PathBuf {
+        let home = crate::digest(codex_home.as_os_str().as_encoded_bytes());
+        self.state.join("headless").join(&home[..16])
+    }
+
+    pub fn rollouts(codex_home: &Path) -> PathBuf {
+        codex_home.join("sessions")
+    }
+
+    pub fn writer_locks(codex_home: &Path) -> PathBuf {
+        codex_home.join("thread-writer-locks")
+    }
+
     /// Where the shared daemon of a Codex home listens.
     pub fn control_socket(codex_home: &Path) -> PathBuf {
         codex_home.join("app-server-control/app-server-control.sock")

@@ -8,7 +8,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::json::Kept;
-use crate::{Predicate, Target, ThreadId, Time, WakeId, limits};
+use crate::{
+    Delivery, DispatchResult, FollowUp, Phase, Predicate, Route, Target, Time, WakeId, limits,
+};
 
 pub const SCHEMA_VERSION: u64 = 1;
 
@@ -37,6 +39,8 @@ pub struct Record {
     pub origin: Option<Origin>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub idempotency: Option<Idempotency>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub follow_up: Option<FollowUp>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub holds: Vec<Hold>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -149,67 +153,6 @@ pub enum Lack {
     Support,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Delivery {
-    pub phase: Phase,
-    /// What the delivery is waiting for, and what to do about it.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub note: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub outcome: Option<Outcome>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Phase {
-    /// Codex does not have our text.
-    #[default]
-    Waiting,
-    /// An attempt is committed; Codex may have our text.
-    Uncertain,
-    /// Codex acknowledged our text. It is never sent again.
-    Sent,
-    /// Our text entered a turn.
-    Entered,
-    /// Our text is out of Codex's queue and entered no turn.
-    Withdrawn,
-}
-
-impl Phase {
-    pub fn is_in_flight(self) -> bool {
-        matches!(self, Self::Uncertain | Self::Sent)
-    }
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Waiting => "waiting",
-            Self::Uncertain => "uncertain",
-            Self::Sent => "sent",
-            Self::Entered => "entered",
-            Self::Withdrawn => "withdrawn",
-        }
-    }
-}
-
-/// How the woken turn ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Outcome {
-    Completed,
-    Interrupted,
-    Failed,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct DispatchResult {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub thread_id: Option<ThreadId>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub turn_id: Option<String>,
-    #[serde(flatten)]
-    pub other: BTreeMap<String, Value>,
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum EventKind {
@@ -218,12 +161,15 @@ pub enum EventKind {
     Released,
     Delayed,
     PredicateMatched,
+    RouteSelected,
     DispatchAttempt,
+    TmuxVisibilityChecked,
     Queued,
     Requeued,
     AckObserved,
     TurnEnded,
     Failed,
+    Expired,
     Cancelled,
     Withdrawn,
     Archived,
@@ -283,6 +229,7 @@ impl Record {
             revision: 0,
             origin,
             idempotency: arming.idempotency,
+            follow_up: None,
             holds: Vec::new(),
             delivery: None,
             dispatch_result: None,
@@ -310,6 +257,15 @@ impl Record {
         self.events.push(event);
         self.updated_at = now;
         self.revision = self.revision.saturating_add(1);
+    }
+
+    /// Adds the keys of `details` to the event that was logged last.
+    pub fn detail_last_event(&mut self, details: &Value) {
+        if let (Some(Value::Object(event)), Value::Object(details)) =
+            (self.events.last_mut(), details)
+        {
+            event.extend(details.clone());
+        }
     }
 
     /// The messages of the events after the first `seen` revisions.
@@ -356,6 +312,10 @@ impl Record {
             None if self.status.is_active() && self.attempts > 0 => Phase::Uncertain,
             None => Phase::Waiting,
         }
+    }
+
+    pub fn route(&self) -> Option<Route> {
+        self.delivery.as_ref()?.route
     }
 
     pub fn turn_id(&self) -> Option<&str> {

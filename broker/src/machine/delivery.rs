@@ -4,19 +4,26 @@ use std::time::Duration;
 
 use ipc::codex::{Delay, Progress};
 use spool::text::note;
-use spool::{EventKind, Outcome, Phase, Record, Status, Time};
+use spool::{EventKind, Phase, Record, Route, Status, Time, WhenBusy};
 
-use super::need::awaits_outcome;
-use super::{Need, fail, need, set_phase};
+use super::turn::resume_command;
+use super::{Need, fail, need, route, set_phase, turn};
 
-/// The waits after Codex's first and later refusals.
+/// The waits after the first and after later refusals.
 const AFTER_REFUSAL: [Duration; 2] = [Duration::from_secs(5), Duration::from_secs(60)];
+const AFTER_BUSY: [Duration; 2] = [Duration::from_secs(60), Duration::from_secs(300)];
 
-pub fn attempt(record: &mut Record, now: Time) {
+pub fn attempt(record: &mut Record, route: Route, now: Time) {
     if need(record, now) == Need::Attempt {
         record.attempts = record.attempts.saturating_add(1);
         set_phase(record, Phase::Uncertain);
-        record.log(EventKind::DispatchAttempt, "Adding the wake to its thread's queue", now);
+        route::set(record, Some(route));
+        let message = match route {
+            Route::Daemon | Route::Queue => "Adding the wake to its thread's queue",
+            Route::Pane => "Looking for its thread's pane",
+            Route::Headless => "Resuming its thread in an app-server of our own",
+        };
+        record.log(EventKind::DispatchAttempt, message, now);
     }
 }
 
@@ -46,8 +53,11 @@ pub fn turn_back(record: &mut Record, now: Time) {
 pub fn progress(record: &mut Record, progress: Progress, now: Time) {
     let is_firing = record.status == Status::Firing;
     match progress {
-        Progress::Ended { outcome, error } => end(record, outcome, error, now),
+        // The hook's ack can overtake this report.
+        Progress::Pasted(paste) => route::pasted(record, &paste, now),
+        progress if record.status == Status::Submitted => turn::progress(record, progress, now),
         _ if !is_in_flight(record) => {}
+        Progress::Ended(_) | Progress::Delayed(Delay::Over) => {}
         Progress::Sent if record.phase() == Phase::Sent => {}
         Progress::Sent => {
             set_phase(record, Phase::Sent);
@@ -55,27 +65,56 @@ pub fn progress(record: &mut Record, progress: Progress, now: Time) {
         }
         Progress::Delayed(delay) => explain(record, describe(record, delay), now),
         Progress::Entered { turn } => enter(record, &turn, now),
-        Progress::Absent if is_firing && record.phase() == Phase::Sent => {
+        _ if !is_firing => not_in_codex(record, "Withdrawn", now),
+        Progress::Rejected { reason, for_good } => {
+            let may_retry = !for_good && record.phase() != Phase::Sent;
+            retry(
+                record,
+                format!("Codex refused it: {}", note(&reason)),
+                may_retry.then_some(AFTER_REFUSAL),
+                now,
+            );
+        }
+        _ if record.phase() == Phase::Sent => {
             let why = "it left Codex's queue without entering a turn: someone removed it, \
                        a hook blocked it, or Codex stopped just then";
-            give_up(record, why, now);
+            retry(record, why.to_owned(), None, now);
         }
         Progress::Absent => not_in_codex(record, "The last attempt never reached Codex", now),
-        Progress::Rejected { reason, for_good } => {
-            let why = format!("Codex refused it: {}", note(&reason));
-            let is_last = record.attempts >= record.max_attempts || record.phase() == Phase::Sent;
-            if is_firing && (for_good || is_last) {
-                return give_up(record, &why, now);
+        Progress::Busy => match record.target.get().map(|it| it.transport.when_busy()) {
+            Ok(WhenBusy::Fail) => {
+                let why =
+                    "its thread has an active writer, and --retry-active-writer was not given";
+                retry(record, why.to_owned(), None, now);
             }
-            not_in_codex(record, &why, now);
-            if is_firing {
-                let wait = AFTER_REFUSAL[usize::from(record.attempts > 1)];
-                record.next_attempt_at = now.plus(wait).unwrap_or(now);
-                record.delivery.get_or_insert_default().note =
-                    Some(why + "; it will be tried again");
-            }
+            _ => retry(record, "its thread has an active writer".to_owned(), Some(AFTER_BUSY), now),
+        },
+        Progress::Superseded => {
+            set_phase(record, Phase::Withdrawn);
+            record.status = Status::Expired;
+            record.log(
+                EventKind::Expired,
+                "Not needed: the thread has gone on since its turn failed",
+                now,
+            );
+        }
+        Progress::Rerouted(to, why) => {
+            record.attempts = record.attempts.saturating_sub(1);
+            set_phase(record, Phase::Waiting);
+            route::change(record, to, why, now);
         }
     }
+}
+
+/// Fails the wake if it has no waits, or no attempts left.
+fn retry(record: &mut Record, why: String, waits: Option<[Duration; 2]>, now: Time) {
+    let Some(waits) = waits.filter(|_| record.attempts < record.max_attempts) else {
+        set_phase(record, Phase::Withdrawn);
+        return fail(record, &why, now);
+    };
+    not_in_codex(record, &why, now);
+    record.next_attempt_at = now.plus(waits[usize::from(record.attempts > 1)]).unwrap_or(now);
+    record.delivery.get_or_insert_default().note = Some(why + "; it will be tried again");
 }
 
 fn not_in_codex(record: &mut Record, why: &str, now: Time) {
@@ -84,13 +123,9 @@ fn not_in_codex(record: &mut Record, why: &str, now: Time) {
         record.log(EventKind::Withdrawn, "Codex no longer has the wake", now);
     } else {
         set_phase(record, Phase::Waiting);
+        route::set(record, None);
         record.log(EventKind::Requeued, why, now);
     }
-}
-
-fn give_up(record: &mut Record, why: &str, now: Time) {
-    set_phase(record, Phase::Withdrawn);
-    fail(record, why, now);
 }
 
 fn enter(record: &mut Record, turn: &str, now: Time) {
@@ -107,29 +142,12 @@ fn enter(record: &mut Record, turn: &str, now: Time) {
     record.log(EventKind::AckObserved, message, now);
 }
 
-fn end(record: &mut Record, outcome: Outcome, error: Option<String>, now: Time) {
-    if record.status != Status::Submitted || !awaits_outcome(record) {
-        return;
-    }
-    let message = match outcome {
-        Outcome::Completed => "The woken turn completed".to_owned(),
-        Outcome::Interrupted => "The woken turn was interrupted".to_owned(),
-        Outcome::Failed => format!(
-            "the woken turn failed: {}; go on with `{}`",
-            note(error.as_deref().unwrap_or("Codex gave no reason")),
-            resume_command(record)
-        ),
-    };
-    record.log(EventKind::TurnEnded, &message, now);
-    let delivery = record.delivery.get_or_insert_default();
-    delivery.outcome = Some(outcome);
-    delivery.note = (outcome == Outcome::Failed).then_some(message);
-}
-
 fn describe(record: &Record, delay: Delay) -> String {
     let resume = resume_command(record);
     match delay {
-        Delay::Busy => "queued: its thread is busy, and it gets the next turn".to_owned(),
+        Delay::Over | Delay::Busy => {
+            "queued: its thread is busy, and it gets the next turn".to_owned()
+        }
         Delay::AwaitingUser => format!("queued: its thread waits for a person; see `{resume}`"),
         Delay::Paused => format!(
             "queued: the thread's queue is paused and holds other messages; send or remove them in `{resume}`"
@@ -144,9 +162,4 @@ fn describe(record: &Record, delay: Delay) -> String {
         }
         Delay::Error(error) => format!("Codex reports: {}; it will be tried again", note(&error)),
     }
-}
-
-fn resume_command(record: &Record) -> String {
-    let thread = record.target.get().map(|it| it.thread_id.as_str());
-    format!("codex resume {}", thread.unwrap_or_default())
 }

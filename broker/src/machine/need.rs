@@ -18,7 +18,7 @@ pub enum Need {
     /// Codex may have the text, so it must be found, not sent.
     FollowUp,
     Withdrawal,
-    /// How the woken turn ends, if a dispatcher is still there to tell.
+    /// How the woken turn ends.
     Outcome,
 }
 

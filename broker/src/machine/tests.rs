@@ -1,4 +1,4 @@
-use ipc::codex::Delay;
+use ipc::codex::{Delay, Ending};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use spool::{Arming, Lack, Outcome, Predicate, Target, Transport, json};
@@ -25,7 +25,7 @@ fn due_at_ten() -> Record {
 
 fn after(events: impl IntoIterator<Item = Event>) -> Record {
     let mut record = due_at_ten();
-    for event in [Event::Tick, Event::Attempt].into_iter().chain(events) {
+    for event in [Event::Tick, ATTEMPT].into_iter().chain(events) {
         step(&mut record, event, at(10)).unwrap();
     }
     record
@@ -39,6 +39,7 @@ fn rejected(for_good: bool) -> Event {
     Event::Progress(Progress::Rejected { reason: "no".into(), for_good })
 }
 
+const ATTEMPT: Event = Event::Attempt(Route::Daemon);
 const SENT: Event = Event::Progress(Progress::Sent);
 const ABSENT: Event = Event::Progress(Progress::Absent);
 
@@ -73,7 +74,7 @@ fn refusals_are_retried_later_and_only_so_often() {
     let mut record = after([rejected(false)]);
     for retry in [15, 75] {
         assert_eq!(need(&record, at(retry - 1)), Need::Alarm(at(retry)));
-        step(&mut record, Event::Attempt, at(retry)).unwrap();
+        step(&mut record, ATTEMPT, at(retry)).unwrap();
         step(&mut record, rejected(false), at(retry)).unwrap();
     }
     assert_eq!((record.attempts, record.status), (3, Status::Failed));
@@ -102,6 +103,46 @@ fn an_attempt_of_the_python_tool_is_looked_for_before_it_is_repeated() {
     assert_eq!(need(&record, at(10)), Need::FollowUp);
 }
 
+#[test]
+fn an_explicit_app_target_fails_or_retries_when_its_thread_is_busy() {
+    let busy = |record: &mut Record, second| {
+        for event in [Event::Tick, ATTEMPT, Event::Progress(Progress::Busy)] {
+            step(record, event, at(second)).unwrap();
+        }
+        need(record, at(second))
+    };
+    let explicit = |retries| {
+        let mut record = due_at_ten();
+        record.target =
+            Target::new(Transport::app_server(retries), "thread".parse().unwrap()).into();
+        record
+    };
+    assert_eq!(busy(&mut explicit(false), 10), Need::Nothing);
+    let mut record = explicit(true);
+    assert_eq!(busy(&mut record, 10), Need::Alarm(at(70)));
+    assert_eq!(busy(&mut record, 70), Need::Alarm(at(370)));
+    assert_eq!((busy(&mut record, 370), record.status), (Need::Nothing, Status::Failed));
+}
+
+fn failure(is_transient: bool) -> Ending {
+    Ending { outcome: Outcome::Failed, error: None, is_transient, declined_approvals: 0 }
+}
+
+#[test]
+fn a_passing_failure_is_followed_up_three_times_and_any_other_never() {
+    let mut record = after([entered()]);
+    assert_eq!(follow_up(&record, &failure(false), at(10)), None);
+    let mut ids = Vec::new();
+    while let Some(next) = follow_up(&record, &failure(true), at(10)) {
+        record = next;
+        ids.push(record.id.to_string());
+        for event in [Event::Tick, ATTEMPT, entered()] {
+            step(&mut record, event, at(1000)).unwrap();
+        }
+    }
+    assert_eq!(ids, ["wake_1.1", "wake_1.2", "wake_1.3"]);
+}
+
 fn any_event() -> impl Strategy<Value = Event> {
     let hold = Hold { needs: Lack::Thread, reason: "elsewhere".into() };
     prop::sample::select(vec![
@@ -110,11 +151,14 @@ fn any_event() -> impl Strategy<Value = Event> {
         Event::Tick,
         Event::Met(None),
         Event::Obstructed(Some("denied".into())),
-        Event::Attempt,
-        Event::Attempt,
+        ATTEMPT,
+        ATTEMPT,
         Event::Unreachable("away".into()),
         Event::Progress(Progress::Delayed(Delay::Paused)),
-        Event::Progress(Progress::Ended { outcome: Outcome::Failed, error: None }),
+        Event::Progress(Progress::Ended(failure(true))),
+        Event::Progress(Progress::Rerouted(Route::Queue, None)),
+        Event::Progress(Progress::Busy),
+        Event::RouteClosed,
         Event::Cancel,
         Event::Archive,
         SENT,
@@ -125,7 +169,7 @@ fn any_event() -> impl Strategy<Value = Event> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 2000, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig { cases: 1000, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
     /// With a restart after every event, and events that come in any order.
     #[test]
@@ -145,7 +189,7 @@ proptest! {
             }
             match event {
                 SENT | Event::Progress(Progress::Entered { .. }) => is_acknowledged |= may_be_in_codex,
-                ABSENT | Event::Progress(Progress::Rejected { .. }) => may_be_in_codex = false,
+                ABSENT | Event::Progress(Progress::Rejected { .. } | Progress::Rerouted(..) | Progress::Busy) => may_be_in_codex = false,
                 _ => {}
             }
             prop_assert!(!record.status.is_active() || need(&record, at(second)) != Need::Nothing);

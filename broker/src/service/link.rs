@@ -12,7 +12,7 @@ use policy::{Role, Side};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use spool::text::note;
-use tracing::warn;
+use tracing::{info, warn};
 
 use crate::Fatal;
 use crate::backoff::Backoff;
@@ -234,10 +234,28 @@ impl<Task: Clone + Serialize, Report: DeserializeOwned, Subject: Clone>
         }
     }
 
+    /// Ends a worker that has nothing to do. The next task starts another.
+    pub fn retire_if_idle(&mut self) {
+        if self.subjects.is_empty() && self.is_ready() {
+            self.running = None;
+            self.stops.clear();
+        }
+    }
+
+    /// Gives up the tasks that wait for a worker which cannot be started.
+    pub fn take_back(&mut self) -> Vec<Subject> {
+        let unsent = std::mem::take(&mut self.unsent).into_keys();
+        unsent.filter_map(|ticket| self.subjects.remove(&ticket)).collect()
+    }
+
     /// Closing the link ends a sound worker. The launcher kills any other before it starts the next.
     pub fn lose(&mut self, why: &str) {
         let why = note(why);
-        if self.problem.as_ref() != Some(&why) {
+        // It is no fault for Codex's shared daemon not to be running.
+        let is_expected = matches!(self.worker, Worker::Codex(_)) && !self.is_ready();
+        if is_expected && self.problem.is_none() {
+            info!("Codex's shared daemon is away: {why}");
+        } else if !is_expected && self.problem.as_ref() != Some(&why) {
             warn!(worker = %Role::from(self.worker), "{why}");
         }
         self.problem = (!self.is_ready()).then_some(why);

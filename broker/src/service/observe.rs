@@ -163,9 +163,7 @@ impl Broker {
     fn observed(&mut self, subject: Subject, event: Event) {
         match subject {
             Subject::Wake(key) => self.perform(Job::Apply(key, event)),
-            Subject::Socket(worker) if event == Event::Met(None) => {
-                self.dispatchers.socket_changed(worker)
-            }
+            Subject::Socket(worker) if event == Event::Met(None) => self.socket_changed(worker),
             Subject::Socket(_) => {}
         }
     }

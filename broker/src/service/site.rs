@@ -5,7 +5,6 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use ipc::Ticket;
-use ipc::codex::Goal;
 use spool::text::shown;
 use spool::{Dir, Holder, Record, Root, RootLock, Spool, Status, Time, WakeId};
 
@@ -48,7 +47,14 @@ pub enum Pursuit {
     Alarm(Time),
     Watch(Watch),
     InLine,
-    Errand(Box<(Address, Ticket, Goal)>),
+    Errand(Box<Underway>),
+}
+
+#[derive(Debug)]
+pub struct Underway {
+    pub to: Address,
+    pub ticket: Ticket,
+    pub withdraws: bool,
 }
 
 impl Entry {

@@ -1,39 +1,17 @@
 //! Runs the machine for one wake, stores the result, and only then acts on it.
 
-use std::time::Duration;
-
-use ipc::codex::{Errand, Goal, Progress, ThreadFacts};
-use policy::authority::Authority;
+use ipc::codex::{Goal, Progress, ThreadFacts};
 use spool::ack::Ack;
-use spool::prompt::Prompt;
-use spool::{Error, Lack, Phase, Record, Result, Status, Time};
+use spool::{Error, Lack, Record, Result, Status, Time};
 use tracing::{info, warn};
 
-use super::dispatch::Address;
 use super::observe::Subject;
-use super::site::{Entry, Pursuit};
-use super::{ACK_TIMEOUT, Broker, Job, Key};
-use crate::machine::{Event, Need, Refusal, need, step};
-
-/// How far before a wake's creation to look for its turn, in case the clock was set back.
-const CLOCK_SLACK: i64 = 24 * 3600;
+use super::routing::Plan;
+use super::site::{Entry, Pursuit, Underway};
+use super::{Broker, Key};
+use crate::machine::{Event, Need, Refusal, follow_up, need, step};
 
 impl Broker {
-    fn authority(&self, key: &Key) -> Authority<'_> {
-        Authority {
-            root: self.sites[key.site].root(),
-            grants: &self.grants,
-            codex_home: &self.settings.places.codex_home,
-        }
-    }
-
-    fn address(&self, key: &Key, record: &Record) -> Option<Address> {
-        Some(Address {
-            worker: self.authority(key).dispatcher(record).filter(|_| self.settings.dispatch)?,
-            thread: record.target.get().ok()?.thread_id.clone(),
-        })
-    }
-
     pub(super) fn remembered(&self, key: &Key) -> Option<Record> {
         self.sites[key.site].wakes.get(&key.id)?.record()
     }
@@ -70,11 +48,12 @@ impl Broker {
     pub(super) fn inspect(&mut self, key: &Key, record: &Record) -> bool {
         let is_held = record.holds.iter().any(|hold| hold.needs == Lack::Thread);
         let is_of_use = (record.status == Status::Pending || is_held) && !record.is_foreign();
-        let Some(to) = self.address(key, record).filter(|_| is_of_use) else {
+        let Some(to) = self.inspector(key, record).filter(|_| is_of_use) else {
             return false;
         };
         let reach = self.authority(key).reach(record);
-        self.dispatchers.inspect(&to, key.clone(), reach, is_held)
+        self.dispatchers.inspect(&to, key.clone(), reach, is_held);
+        true
     }
 
     /// All that follows from one event costs one write.
@@ -87,25 +66,19 @@ impl Broker {
     ) -> Result<Result<Record, Refusal>> {
         let now = Time::now();
         let (revision, before) = (record.revision, (record.status, record.phase()));
-        let to = self.address(key, &record);
+        if let Event::Progress(Progress::Ended(ending)) = &event
+            && let Some(next) = follow_up(&record, ending, now)
+            && let Err(error) = self.sites[key.site].spool.add(&next)
+        {
+            return self.not_stored(key, error).map(|()| Ok(record));
+        }
         let holds = self.authority(key).holds(&record, thread);
         for event in [Event::Judged(holds), event, Event::Tick] {
             if let Err(refusal) = step(&mut record, event, now) {
                 return Ok(Err(refusal));
             }
         }
-        let follow_up = match (need(&record, now), &to) {
-            (Need::Attempt, Some(to)) if self.dispatchers.has_room(to) => Some(Event::Attempt),
-            (Need::Attempt | Need::FollowUp | Need::Withdrawal, _) => (self
-                .acknowledgement(key, &record))
-            .or_else(|| self.dispatchers.unreachable(to.as_ref()?).map(Event::Unreachable)),
-            _ => None,
-        };
-        let is_attempt = follow_up == Some(Event::Attempt);
-        if let Some(event) = follow_up {
-            // Only a cancellation or an archiving can be refused.
-            let _ = step(&mut record, event, now);
-        }
+        let attempt = self.go_on(key, &mut record, now);
 
         if record.revision != revision {
             if let Err(error) = self.sites[key.site].spool.store(&record) {
@@ -113,12 +86,34 @@ impl Broker {
             }
             self.tally.moved(before, (record.status, record.phase()));
         }
-        self.pursue(key, &record, to, is_attempt, now);
+        self.pursue(key, &record, attempt, now);
         if record.revision != revision {
             let what: Vec<_> = record.messages_since(revision).collect();
             info!(wake = %key.id, status = %record.status, "{}", what.join(". "));
         }
         Ok(Ok(record))
+    }
+
+    /// Adds what the broker knows itself. Returns the plan of an attempt, if it has begun one.
+    fn go_on(&self, key: &Key, record: &mut Record, now: Time) -> Option<Plan> {
+        let need = need(record, now);
+        let plan = self.plan(key, record, &need);
+        let (event, attempt) = match plan {
+            Some(plan) if need == Need::Attempt && self.dispatchers.has_room(&plan.to) => {
+                (Event::Attempt(plan.route), Some(plan))
+            }
+            _ => {
+                let obstacle = || self.dispatchers.obstacle(&plan?.to, need == Need::Attempt);
+                (
+                    self.acknowledgement(key, record)
+                        .or_else(|| obstacle().map(Event::Unreachable))?,
+                    None,
+                )
+            }
+        };
+        // Only a cancellation or an archiving can be refused.
+        let _ = step(record, event, now);
+        attempt
     }
 
     fn not_stored(&mut self, key: &Key, error: Error) -> Result<()> {
@@ -148,28 +143,24 @@ impl Broker {
     }
 
     /// Makes what is under way match what the wake needs.
-    fn pursue(
-        &mut self,
-        key: &Key,
-        record: &Record,
-        to: Option<Address>,
-        is_attempt: bool,
-        now: Time,
-    ) {
+    fn pursue(&mut self, key: &Key, record: &Record, attempt: Option<Plan>, now: Time) {
         let need = need(record, now);
         let current = self.take_pursuit(key);
         let is_current = match (&need, &current) {
+            _ if attempt.is_some() => false,
             (Need::File(_) | Need::Process(_), Pursuit::Watch(_)) => true,
-            (Need::Attempt, Pursuit::InLine) | (Need::Outcome, Pursuit::Errand(_)) => true,
-            (Need::FollowUp, Pursuit::Errand(_)) => !is_attempt,
-            (Need::Withdrawal, Pursuit::Errand(errand)) => errand.2 == Goal::Withdraw,
+            (Need::Attempt, Pursuit::InLine) => true,
+            (Need::FollowUp | Need::Outcome, Pursuit::Errand(_)) => true,
+            (Need::Withdrawal, Pursuit::Errand(underway)) => underway.withdraws,
             _ => false,
         };
-        let pursuit = if is_current {
-            Some(current)
-        } else {
-            self.end_pursuit(key, current);
-            self.begin_pursuit(key, record, need, to, is_attempt)
+        let pursuit = match attempt {
+            _ if is_current => Some(current),
+            attempt => {
+                self.end_pursuit(key, current);
+                let sent = attempt.map(|plan| self.send(key, record, plan));
+                sent.or_else(|| self.begin_pursuit(key, record, need))
+            }
         };
         let site = &mut self.sites[key.site];
         match pursuit {
@@ -182,57 +173,34 @@ impl Broker {
     }
 
     /// `None` if the broker is done with the wake.
-    fn begin_pursuit(
-        &mut self,
-        key: &Key,
-        record: &Record,
-        need: Need,
-        to: Option<Address>,
-        is_attempt: bool,
-    ) -> Option<Pursuit> {
-        let key = key.clone();
-        Some(match (need, to) {
-            (Need::Nothing | Need::Outcome, _) => return None,
+    fn begin_pursuit(&mut self, key: &Key, record: &Record, need: Need) -> Option<Pursuit> {
+        let plan = self.plan(key, record, &need);
+        Some(match (need, plan) {
+            (Need::Nothing, _) | (Need::Outcome, None) => return None,
             (Need::Alarm(at), _) => {
-                self.alarms.add(at, key);
+                self.alarms.add(at, key.clone());
                 Pursuit::Alarm(at)
             }
             (Need::File(watch), _) => {
-                Pursuit::Watch(self.observers.watch_file(Subject::Wake(key), watch))
+                Pursuit::Watch(self.observers.watch_file(Subject::Wake(key.clone()), watch))
             }
             (Need::Process(process), _) => {
-                Pursuit::Watch(self.observers.watch_process(key, process))
+                Pursuit::Watch(self.observers.watch_process(key.clone(), process))
             }
-            (Need::Release, _) | (_, None) => Pursuit::Idle,
-            (Need::Attempt, Some(to)) => {
-                self.dispatchers.join_line(&to, key);
+            (_, None) => Pursuit::Idle,
+            (Need::Attempt, Some(plan)) => {
+                self.dispatchers.join_line(&plan.to, key.clone());
                 Pursuit::InLine
             }
-            (need @ (Need::FollowUp | Need::Withdrawal), Some(to)) => {
-                let goal = match need {
-                    Need::Withdrawal => Goal::Withdraw,
-                    _ if is_attempt => Goal::Add,
-                    _ => Goal::Follow,
-                };
-                let errand = self.errand(&key, record, &to, goal);
-                let ticket = self.dispatchers.send(&to, key, errand);
-                Pursuit::Errand(Box::new((to, ticket, goal)))
-            }
+            (_, Some(plan)) => self.send(key, record, plan),
         })
     }
 
-    fn errand(&self, key: &Key, record: &Record, to: &Address, goal: Goal) -> Errand {
-        let recorded = record.ack_timeout_seconds.as_f64().map(Duration::try_from_secs_f64);
-        Errand {
-            thread: to.thread.clone(),
-            prompt: Prompt::new(key.id.clone(), self.sites[key.site].root()),
-            reach: self.authority(key).reach(record),
-            goal,
-            acknowledged: record.phase() == Phase::Sent,
-            since: record.created_at.seconds().saturating_sub(CLOCK_SLACK),
-            settle: (self.settings.ack_timeout.or(recorded.and_then(Result::ok)))
-                .unwrap_or(ACK_TIMEOUT),
-        }
+    fn send(&mut self, key: &Key, record: &Record, plan: Plan) -> Pursuit {
+        let (to, withdraws) = (plan.to.clone(), plan.goal == Goal::Withdraw);
+        let errand = self.errand(key, record, plan);
+        let ticket = self.dispatchers.send(&to, key.clone(), errand);
+        Pursuit::Errand(Box::new(Underway { to, ticket, withdraws }))
     }
 
     fn take_pursuit(&mut self, key: &Key) -> Pursuit {
@@ -245,7 +213,7 @@ impl Broker {
             Pursuit::Idle | Pursuit::InLine => {}
             Pursuit::Alarm(at) => self.alarms.remove(at, key.clone()),
             Pursuit::Watch(watch) => self.observers.stop(watch),
-            Pursuit::Errand(errand) => self.dispatchers.recall(&errand.0, key, errand.1),
+            Pursuit::Errand(it) => self.dispatchers.recall(&it.to, key, it.ticket),
         }
     }
 
@@ -255,11 +223,13 @@ impl Broker {
         self.end_pursuit(key, pursuit);
     }
 
-    pub(super) fn leave_line(&mut self, key: Key) {
+    /// Returns whether the wake was still in a dispatcher's line.
+    pub(super) fn leave_line(&mut self, key: &Key) -> bool {
         let entry = self.sites[key.site].wakes.get(&key.id);
-        if entry.is_some_and(|entry| matches!(entry.pursuit, Pursuit::InLine)) {
-            self.set_idle(&key);
-            self.perform(Job::Revisit(key));
+        let is_in_line = entry.is_some_and(|entry| matches!(entry.pursuit, Pursuit::InLine));
+        if is_in_line {
+            self.set_idle(key);
         }
+        is_in_line
     }
 }

@@ -15,6 +15,9 @@ use super::site::take_lock;
 use super::watcher::{Completeness, Folder};
 use super::{Broker, Job, Key, Stop};
 
+/// In seconds. The outcome of an older turn is not looked for.
+const LONGEST_TURN: i64 = 24 * 3600;
+
 impl Broker {
     /// Watches a root's folders, and then lists them, so that nothing arrives unseen in between.
     pub(super) fn scan(&mut self, site: usize) -> Result<()> {
@@ -46,6 +49,17 @@ impl Broker {
         let held = self.sites[site].wakes.keys().map(|id| Key { site, id: id.clone() });
         self.agenda.extend(held.map(|key| Job::Reload(key, Completeness::Complete)));
         self.agenda.push_back(Job::Ready(site));
+
+        // A turn may have been running when the last broker ended.
+        let submitted = self.sites[site].spool.folder(Status::Submitted)?;
+        let is_recent = |name: &_| {
+            submitted
+                .stat(name)
+                .is_some_and(|it| it.st_mtime > Time::now().seconds() - LONGEST_TURN)
+        };
+        for name in Vec::from_iter(submitted.names()?.into_iter().filter(is_recent)) {
+            self.found_in(site, Status::Submitted, &name, Completeness::Complete);
+        }
         Ok(())
     }
 

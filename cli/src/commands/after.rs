@@ -14,7 +14,7 @@ pub fn condition(_: &Context, words: &Words, now: Time) -> Result<Condition> {
             let length = if !is_duration(1) && is_duration(2) { 2 } else { 1 };
             // In `after 1h 30m check`, the prompt could begin at either word.
             if let Some(longer) = (length + 1..=length + 2).find(|count| is_duration(*count)) {
-                let whole = words.corrected("after", &first(longer).unwrap_or_default(), longer);
+                let whole = words.corrected(&first(longer).unwrap_or_default(), longer);
                 refuse!(
                     "it is unclear where the duration ends; put `--` before the prompt, as in {whole}"
                 );
@@ -26,17 +26,16 @@ pub fn condition(_: &Context, words: &Words, now: Time) -> Result<Condition> {
     let duration = match duration::parse(&text) {
         Ok(duration) => duration,
         Err(Problem::NoUnit) => {
-            let with = |unit| words.corrected("after", &format!("{}{unit}", text.trim()), length);
+            let with = |unit| words.corrected(&format!("{}{unit}", text.trim()), length);
             refuse!(
                 "`{text}` lacks a unit; for minutes run {}, for seconds {}",
                 with("m"),
                 with("s")
             );
         }
-        Err(problem) => refuse!(
-            "`{text}` is not a duration: {problem}; try {}",
-            words.corrected("after", "45m", length)
-        ),
+        Err(problem) => {
+            refuse!("`{text}` is not a duration: {problem}; try {}", words.corrected("45m", length))
+        }
     };
     Ok(Condition {
         predicate: Predicate::due(now.plus(duration).ok_or("that is too far ahead")?),

@@ -16,13 +16,13 @@ pub fn condition(_: &Context, words: &Words, now: Time) -> Result<Condition> {
             words_used: length,
         }),
         Err(Problem::NoZone { corrected }) => {
-            let command = words.corrected("at", &corrected, length);
+            let command = words.corrected(&corrected, length);
             refuse!(
                 "`{text}` has no zone offset, so it could mean several instants; if you mean {corrected}, run {command}"
             );
         }
         Err(Problem::Malformed(why)) => {
-            let command = words.corrected("at", &now.to_string(), length);
+            let command = words.corrected(&now.to_string(), length);
             refuse!(
                 "`{text}` is not an ISO 8601 time with a zone ({why}); write it like {command}"
             );

@@ -1,14 +1,10 @@
 use std::io::{self, IsTerminal};
-use std::path::Path;
 
 use ipc::launch::GrantId;
-use nix::unistd::{AccessFlags, access};
-use policy::authority::Authority;
-use policy::grants::{Allowance, Grant, Grants};
+use policy::grants::{Grant, Grants};
 use serde::Serialize;
-use spool::health::Health;
 use spool::text::shown;
-use spool::{Dir, Lack, WakeId};
+use spool::{Lack, WakeId};
 
 use crate::context::{Context, calling_thread};
 use crate::error::{Result, refuse};
@@ -79,12 +75,8 @@ fn add(context: &Context, id: &WakeId, is_confirmed: bool) -> Result<Output> {
     if !record.status.is_active() {
         refuse!("{id} is {}, so it needs no grant", record.status);
     }
-    let served_home = context.health().and_then(|health| health.codex_home);
-    let authority = Authority {
-        root: &context.root,
-        grants: &Grants::load(&context.places),
-        codex_home: served_home.as_ref().unwrap_or(&context.places.codex_home),
-    };
+    let (granted, home) = (Grants::load(&context.places), context.served_codex_home());
+    let authority = context.authority(&granted, &home);
     let holds = authority.holds(&record, None);
     if let Some(hold) = holds.iter().find(|hold| hold.needs == Lack::Support) {
         refuse!("no grant can help {id}: {}; remove it with `codex-wake cancel {id}`", hold.reason);
@@ -95,11 +87,9 @@ fn add(context: &Context, id: &WakeId, is_confirmed: bool) -> Result<Output> {
         refuse!("{id} is not held for want of a grant; see `codex-wake show {id}`");
     }
     for grant in &grants {
-        match &grant.allows {
-            Allowance::Program { path } => check_program(context, path)?,
-            Allowance::CodexHome { path } => check_out_of_agents_reach(context, path)?,
-            Allowance::Thread { .. } | Allowance::SandboxWake { .. } => {}
-        }
+        grant
+            .check(&context.writable())
+            .map_err(|problem| format!("that is never granted: {problem}"))?;
     }
 
     note(format_args!("the prompt of {id} is: {}", record.prompt));
@@ -117,48 +107,4 @@ fn add(context: &Context, id: &WakeId, is_confirmed: bool) -> Result<Output> {
         grant.add(&context.places)?;
         Ok(output.line(format_args!("granted {} {}", grant.id(), grant.allows)))
     })
-}
-
-fn check_program(context: &Context, path: &Path) -> Result<()> {
-    check_out_of_agents_reach(context, path)?;
-    if !path.is_file() || access(path, AccessFlags::X_OK).is_err() {
-        refuse!(
-            "{} is not a program, so it cannot be granted; cancel the wake and arm it again",
-            shown(path)
-        );
-    }
-    Ok(())
-}
-
-/// Looks at the path as spelled and through every link on its way.
-fn check_out_of_agents_reach(context: &Context, path: &Path) -> Result<()> {
-    let mut writable = vec![context.root.tree().to_owned(), "/tmp".into()];
-    if let Ok(monitors) = Dir::open(&context.places.monitors()) {
-        let healths = monitors
-            .names()?
-            .into_iter()
-            .filter_map(|name| monitors.read_json::<Health>(name).ok()?);
-        writable.extend(healths.map(|health| health.repo_root));
-    }
-    let mut ahead = vec![path.to_owned()];
-    for _ in 0..1000 {
-        let Some(next) = ahead.pop() else {
-            return Ok(());
-        };
-        let folder = next.parent().filter(|_| next.is_absolute());
-        let resolved = folder.map(|it| {
-            it.canonicalize().unwrap_or(it.to_owned()).join(next.file_name().unwrap_or_default())
-        });
-        if next.is_relative()
-            || resolved.is_some_and(|it| writable.iter().any(|tree| it.starts_with(tree)))
-        {
-            break;
-        }
-        ahead.extend(folder.map(Path::to_owned));
-        ahead.extend(folder.zip(next.read_link().ok()).map(|(folder, target)| folder.join(target)));
-    }
-    refuse!(
-        "an agent could replace {}, so it is never granted; use an absolute path outside /tmp and every repository",
-        shown(path)
-    )
 }

@@ -3,17 +3,18 @@
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
+use std::time::Instant;
 use std::{fs, io};
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::socket::{getsockopt, sockopt};
 use nix::unistd::geteuid;
 use tungstenite::protocol::WebSocketConfig;
 use tungstenite::{HandshakeError, Message, WebSocket};
 
-use super::Result;
 use super::protocol::{self, Incoming};
+use crate::Result;
 
 /// Connects and reads nothing, so that the caller can confine itself first.
 pub fn connect(socket: &Path) -> io::Result<UnixStream> {
@@ -26,14 +27,18 @@ pub fn connect(socket: &Path) -> io::Result<UnixStream> {
     Ok(stream)
 }
 
+pub fn peer_pid(stream: &UnixStream) -> Option<i32> {
+    Some(getsockopt(stream, sockopt::PeerCredentials).ok()?.pid())
+}
+
 pub struct Connection {
     socket: WebSocket<UnixStream>,
     is_backed_up: bool,
 }
 
 impl Connection {
-    /// Waits for as long as it takes: the broker replaces a worker that does not answer.
-    pub fn open(stream: UnixStream) -> Result<Self> {
+    /// A worker needs no deadline: the broker replaces one that does not answer.
+    pub fn open(stream: UnixStream, until: Option<Instant>) -> Result<Self> {
         let config = WebSocketConfig::default().read_buffer_size(8 << 10);
         let mut attempt =
             tungstenite::client::client_with_config("ws://localhost/", stream, Some(config));
@@ -42,7 +47,10 @@ impl Connection {
                 Ok((socket, _)) => break socket,
                 Err(HandshakeError::Failure(error)) => return Err(error.into()),
                 Err(HandshakeError::Interrupted(midway)) => {
-                    wait(PollFd::new(midway.get_ref().get_ref().as_fd(), PollFlags::POLLIN))?;
+                    wait(
+                        PollFd::new(midway.get_ref().get_ref().as_fd(), PollFlags::POLLIN),
+                        until,
+                    )?;
                     attempt = midway.handshake();
                 }
             }
@@ -53,7 +61,7 @@ impl Connection {
             match connection.try_receive()? {
                 Some(Incoming::Reply(_, result)) => break drop(result?),
                 Some(_) => {}
-                None => wait(connection.poll_fd())?,
+                None => wait(connection.poll_fd(), until)?,
             }
         }
         connection.send([protocol::INITIALIZED.to_owned()])?;
@@ -83,8 +91,12 @@ impl Connection {
     }
 }
 
-fn wait(fd: PollFd) -> nix::Result<()> {
-    poll(&mut [fd], PollTimeout::NONE).map(drop)
+fn wait(fd: PollFd, until: Option<Instant>) -> Result<()> {
+    let left = until.map(|at| at.saturating_duration_since(Instant::now()).into());
+    match ppoll(&mut [fd], left, None)? {
+        0 => Err("Codex does not answer".into()),
+        _ => Ok(()),
+    }
 }
 
 fn unless_blocked<T>(result: tungstenite::Result<T>) -> Result<Option<T>> {

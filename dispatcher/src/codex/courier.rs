@@ -1,37 +1,27 @@
-//! Sees the errands of one thread through.
-//!
-//! On the usual path Codex's notifications tell all. Whenever they may not have, the courier takes
-//! a *reading* of the thread's status, queue and turns, and acts on that alone.
+//! Sees the errands of one thread through. On the usual path Codex's notifications tell all;
+//! whenever they may not have, the courier takes a [reading](super::reading).
 
 use std::cell::{Cell, RefCell};
-use std::fs;
-use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use futures::channel::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use futures::{FutureExt, StreamExt};
 use ipc::Ticket;
-use ipc::codex::{CodexReport, Delay, Errand, Goal, Progress, Reach, ThreadFacts};
-use spool::ThreadId;
+use ipc::codex::{CodexReport, Delay, Ending, Errand, Goal, Progress, Reach, Terms, ThreadFacts};
 use spool::text::note;
+use spool::{Outcome, Route, ThreadId};
 
-use super::protocol::{News, Queued, Refusal, Sandbox, Status, Thread, Turn};
-use super::rollout;
+use super::protocol::{News, Refusal, Status, Thread, Turn};
 use super::rpc::{Reply, Rpc};
+use crate::rollout::{self, Settings};
 
 /// How long after a change to take a reading. Codex usually moves on by itself sooner.
-const GRACE: Duration = Duration::from_millis(100);
-/// Text on its way from the queue into a turn is in neither, while the thread briefly reads idle.
-const HANDOVER: Duration = Duration::from_secs(1);
-/// Another process sends us no news, and looks at the queue about every ten seconds.
-const OTHER_OWNER_POLL: Duration = Duration::from_secs(2);
-const OTHER_OWNER_HANDOVER: Duration = Duration::from_secs(15);
-const AFTER_ERROR: Duration = Duration::from_secs(10);
+pub const GRACE: Duration = Duration::from_millis(100);
 
 pub enum Signal {
     Inspect(Ticket),
-    Start(Ticket, Errand),
+    Start(Ticket, Box<Errand>),
     Stop(Ticket),
     News(News),
     Alarm,
@@ -74,34 +64,43 @@ impl Desk {
     }
 }
 
-struct Job {
-    ticket: Ticket,
-    errand: Errand,
+pub struct Job {
+    pub ticket: Ticket,
+    pub errand: Errand,
+    pub started: Instant,
     /// The thread has been found within the errand's reach.
-    is_admitted: bool,
-    turn: Option<String>,
+    pub is_admitted: bool,
+    pub turn: Option<String>,
     /// Since when every reading has found the text nowhere.
-    missing_since: Option<Instant>,
+    pub missing_since: Option<Instant>,
     /// Since when, besides, the thread has been idle.
-    absent_since: Option<Instant>,
-    delay: Option<Delay>,
+    pub absent_since: Option<Instant>,
+    pub delay: Option<Delay>,
 }
 
 pub struct Courier {
-    thread: ThreadId,
-    rpc: Rpc,
+    pub thread: ThreadId,
+    pub rpc: Rpc,
+    pub jobs: Vec<Job>,
+    pub is_subscribed: bool,
+    /// The server is our own, and its minder declines every approval.
+    is_headless: bool,
     signals: UnboundedReceiver<Signal>,
     shared: Rc<Shared>,
-    jobs: Vec<Job>,
-    is_subscribed: bool,
 }
 
-pub fn hire(thread: ThreadId, rpc: Rpc) -> (Desk, Courier) {
+pub enum Admission {
+    Here,
+    OtherOwner,
+    OutOfReach(ThreadFacts),
+}
+
+pub fn hire(thread: ThreadId, rpc: Rpc, is_headless: bool) -> (Desk, Courier) {
     let (sender, signals) = mpsc::unbounded();
     let shared = Rc::<Shared>::default();
     let desk = Desk { signals: sender, shared: shared.clone() };
-    let courier = Courier { thread, rpc, signals, shared, jobs: Vec::new(), is_subscribed: false };
-    (desk, courier)
+    let (jobs, is_subscribed) = (Vec::new(), false);
+    (desk, Courier { thread, rpc, jobs, is_subscribed, is_headless, signals, shared })
 }
 
 impl Courier {
@@ -124,34 +123,39 @@ impl Courier {
             };
             match signal {
                 Signal::Inspect(ticket) => self.inspect(ticket).await,
-                Signal::Start(ticket, errand) => self.start(ticket, errand).await,
+                Signal::Start(ticket, errand) => self.start(ticket, *errand).await,
                 Signal::Stop(ticket) => self.jobs.retain(|job| job.ticket != ticket),
-                Signal::News(news) => self.hear(news),
+                Signal::News(news) => self.hear(news).await,
                 Signal::Alarm => self.survey().await,
             }
         }
     }
 
-    fn look_again_in(&self, wait: Duration) {
+    pub fn look_again_in(&self, wait: Duration) {
         let times = [self.shared.alarm.get(), Instant::now().checked_add(wait)];
         self.shared.alarm.set(times.into_iter().flatten().min());
     }
 
-    fn report(&mut self, ticket: Ticket, report: CodexReport) {
+    pub fn report(&mut self, ticket: Ticket, report: CodexReport) {
         if report.ends_task() {
             self.jobs.retain(|job| job.ticket != ticket);
         }
         self.shared.reports.borrow_mut().push((ticket, report));
     }
 
-    fn progress(&mut self, ticket: Ticket, progress: Progress) {
+    pub fn progress(&mut self, ticket: Ticket, progress: Progress) {
         let Some(job) = self.job(ticket) else {
             return;
         };
         let is_news = match &progress {
             Progress::Sent => !std::mem::replace(&mut job.errand.acknowledged, true),
             Progress::Delayed(delay) => job.delay.replace(delay.clone()).as_ref() != Some(delay),
-            Progress::Entered { turn } => job.turn.replace(turn.clone()).is_none(),
+            Progress::Entered { turn } if job.turn.is_none() => {
+                // The record of a turn that is being watched may still have an earlier note.
+                job.delay = Some(Delay::Over).filter(|_| job.errand.goal != Goal::Watch);
+                job.turn.replace(turn.clone()).is_none()
+            }
+            Progress::Entered { .. } => false,
             _ => true,
         };
         if is_news {
@@ -159,11 +163,11 @@ impl Courier {
         }
     }
 
-    fn job(&mut self, ticket: Ticket) -> Option<&mut Job> {
+    pub fn job(&mut self, ticket: Ticket) -> Option<&mut Job> {
         self.jobs.iter_mut().find(|job| job.ticket == ticket)
     }
 
-    fn errands(&self, wanted: impl Fn(&Job) -> bool) -> Vec<(Ticket, Errand)> {
+    pub fn errands(&self, wanted: impl Fn(&Job) -> bool) -> Vec<(Ticket, Errand)> {
         let jobs = self.jobs.iter().filter(|job| wanted(job));
         jobs.map(|job| (job.ticket, job.errand.clone())).collect()
     }
@@ -177,31 +181,54 @@ impl Courier {
         self.jobs.push(Job {
             ticket,
             errand: errand.clone(),
+            started: Instant::now(),
             is_admitted: false,
             turn: None,
             missing_since: None,
             absent_since: None,
             delay: None,
         });
-        match errand.goal {
-            Goal::Add => {
-                if let Err(refusal) = self.add(ticket, &errand).await {
+        match &errand.goal {
+            Goal::Add(terms) => {
+                if let Err(refusal) = self.add(ticket, &errand, terms).await {
                     self.progress(ticket, rejected(&refusal));
                 }
             }
-            Goal::Follow => self.look_again_in(Duration::ZERO),
+            Goal::Follow | Goal::Watch | Goal::Paste(_) => self.look_again_in(Duration::ZERO),
             // At once, since the next errand may load the thread and so start its queue.
             Goal::Withdraw => self.survey().await,
         }
     }
 
-    async fn add(&mut self, ticket: Ticket, errand: &Errand) -> Reply<()> {
+    async fn add(&mut self, ticket: Ticket, errand: &Errand, terms: &Terms) -> Reply<()> {
         let thread = self.rpc.read(&self.thread).await?;
-        if let Some(facts) = self.admit(ticket, &errand.reach, &thread).await? {
-            self.report(ticket, CodexReport::OutOfReach(facts));
+        let last_turn = match terms.unless_busy || terms.unless_past_turn.is_some() {
+            true => self.rpc.last_turn(&self.thread).await?,
+            false => None,
+        };
+        let last_id = last_turn.as_ref().map(|turn| &turn.id);
+        if terms.unless_past_turn.is_some() && terms.unless_past_turn.as_ref() != last_id {
+            self.progress(ticket, Progress::Superseded);
             return Ok(());
         }
-        match self.rpc.add(&self.thread, &errand.prompt).await {
+        let is_busy_here = matches!(thread.status, Status::Active { .. });
+        let is_unfinished = last_turn.is_some_and(|turn| turn.outcome().is_none());
+        let not_added = match self.admit(ticket, &errand.reach, &thread).await? {
+            Admission::OutOfReach(facts) => Some(CodexReport::OutOfReach(facts)),
+            Admission::OtherOwner if terms.unless_owned_elsewhere => {
+                Some(CodexReport::Progress(Progress::Rerouted(Route::Pane, None)))
+            }
+            Admission::OtherOwner => (terms.unless_busy && is_unfinished)
+                .then_some(CodexReport::Progress(Progress::Busy)),
+            Admission::Here => {
+                (terms.unless_busy && is_busy_here).then_some(CodexReport::Progress(Progress::Busy))
+            }
+        };
+        if let Some(report) = not_added {
+            self.report(ticket, report);
+            return Ok(());
+        }
+        match self.rpc.add(&self.thread, errand.prompt.id.as_str(), &errand.prompt.text()).await {
             Ok(_) => self.progress(ticket, Progress::Sent),
             Err(refusal) if refusal.is_for_good() => return Err(refusal),
             // Other errors need not mean that nothing was added, so readings must settle it.
@@ -211,27 +238,31 @@ impl Courier {
         Ok(())
     }
 
-    /// Loads the thread and subscribes to it, unless another process has it. A thread out of reach
-    /// is not loaded, and its facts are returned.
-    async fn admit(
+    /// Loads the thread and subscribes to it, unless another process has it or it is out of reach.
+    pub async fn admit(
         &mut self,
         ticket: Ticket,
         reach: &Reach,
         thread: &Thread,
-    ) -> Reply<Option<ThreadFacts>> {
-        let mut facts = if thread.status == Status::NotLoaded && reach.sandboxed_only {
-            recorded_facts(thread)
-        } else {
-            // Resuming a loaded thread changes nothing, and tells its present sandbox.
-            facts(thread.cwd.clone(), Some(true))
-        };
+    ) -> Reply<Admission> {
+        // Resuming a loaded thread changes nothing, and tells its present sandbox.
+        let cold = (thread.status == Status::NotLoaded).then(|| recorded(thread));
+        let cwd = thread.cwd.clone();
+        let mut facts =
+            cold.as_ref().map_or(rollout::facts(cwd.clone(), Some(true)), |it| it.facts(cwd));
+        let mut admission = Admission::Here;
         if reach.admits(&facts) {
-            match self.rpc.resume(&self.thread).await {
+            match self.rpc.resume(&self.thread, cold.as_ref()).await {
                 Ok(resumed) => {
                     self.is_subscribed = true;
-                    facts = self::facts(resumed.cwd, Some(resumed.sandbox != Sandbox::NotCodexOwn));
+                    facts = rollout::facts(
+                        resumed.cwd,
+                        Some(resumed.sandbox.permissions().is_sandboxed()),
+                    );
                 }
-                Err(refusal) if refusal.is_other_owner() => facts = recorded_facts(thread),
+                Err(refusal) if refusal.is_other_owner() => {
+                    (facts, admission) = (recorded_facts(thread), Admission::OtherOwner);
+                }
                 Err(refusal) => return Err(refusal),
             }
         }
@@ -239,185 +270,80 @@ impl Courier {
         if let Some(job) = self.job(ticket) {
             job.is_admitted = is_admitted;
         }
-        Ok((!is_admitted).then_some(facts))
+        Ok(if is_admitted { admission } else { Admission::OutOfReach(facts) })
     }
 
-    fn hear(&mut self, news: News) {
+    async fn hear(&mut self, news: News) {
         match news {
-            News::Entered { prompt, turn } => {
-                for (ticket, _) in self.errands(|job| job.errand.prompt == prompt) {
+            News::ItemStarted { prompt, turn } => {
+                self.tell_running(Delay::Over);
+                for (ticket, _) in self.errands(|job| Some(&job.errand.prompt) == prompt.as_ref()) {
                     self.progress(ticket, Progress::Entered { turn: note(&turn) });
                 }
             }
+            News::Retrying(why) => self.tell_running(Delay::Error(note(&why))),
             News::TurnEnded(turn) => {
                 for (ticket, _) in self.errands(|job| job.turn.as_ref() == Some(&turn.id)) {
-                    self.conclude(ticket, &turn);
+                    self.conclude(ticket, &turn).await;
                 }
             }
             News::Unloaded => {
                 self.is_subscribed = false;
                 self.look_again_in(GRACE);
             }
-            News::Changed => self.look_again_in(GRACE),
-        }
-    }
-
-    fn conclude(&mut self, ticket: Ticket, turn: &Turn) {
-        if let Some(outcome) = turn.outcome() {
-            let error = turn.error.as_ref().map(|error| note(&error.message));
-            self.progress(ticket, Progress::Ended { outcome, error });
-        }
-    }
-
-    async fn survey(&mut self) {
-        let unsettled = self.errands(|job| job.turn.is_none() || !self.is_subscribed);
-        if unsettled.is_empty() {
-            return;
-        }
-        if let Err(refusal) = self.take_reading(&unsettled).await {
-            for (ticket, _) in unsettled {
-                if refusal.is_for_good() {
-                    self.progress(ticket, rejected(&refusal));
-                } else {
-                    self.progress(ticket, Progress::Delayed(trouble(&refusal)));
-                    self.look_again_in(AFTER_ERROR);
-                }
+            News::Changed(status) => {
+                status.inspect(|status| self.tell_status(status));
+                self.look_again_in(GRACE);
             }
         }
     }
 
-    async fn take_reading(&mut self, unsettled: &[(Ticket, Errand)]) -> Reply<()> {
-        let mut thread = self.rpc.read(&self.thread).await?;
-        let mut out_of_reach = Vec::new();
-        for (ticket, errand) in self.errands(|job| self.needs_admission(job)) {
-            match self.admit(ticket, &errand.reach, &thread).await? {
-                Some(facts) => out_of_reach.push((ticket, facts)),
-                None => thread = self.rpc.read(&self.thread).await?,
-            }
+    pub fn tell_status(&mut self, status: &Status) {
+        let waits = !status.flags().is_empty() && !self.is_headless;
+        if matches!(status, Status::Active { .. }) {
+            self.tell_running(if waits { Delay::AwaitingUser } else { Delay::Over });
         }
-
-        // Text moves from the queue to a turn, so they are read in that order.
-        let mut queue = self.rpc.queue(&self.thread).await?;
-        let (mut waiting, mut missing) = (Vec::new(), Vec::new());
-        for (ticket, errand) in unsettled {
-            let is_ours = |item: &Queued| item.prompt().as_ref() == Some(&errand.prompt);
-            let Some(place) = queue.iter().position(is_ours) else {
-                missing.push((*ticket, errand));
-                continue;
-            };
-            let farewell = match out_of_reach.iter().find(|(it, _)| it == ticket) {
-                Some((_, facts)) => CodexReport::OutOfReach(facts.clone()),
-                None if errand.goal == Goal::Withdraw => CodexReport::Progress(Progress::Absent),
-                None => {
-                    waiting.push(*ticket);
-                    continue;
-                }
-            };
-            if self.rpc.delete(&self.thread, &queue.remove(place)).await? {
-                self.report(*ticket, farewell);
-            } else {
-                missing.push((*ticket, errand));
-            }
-        }
-
-        if let Some(since) = missing.iter().map(|(_, errand)| errand.since).min() {
-            let turns = self.rpc.turns(&self.thread, since).await?;
-            for (ticket, errand) in missing {
-                self.trace(ticket, errand, &thread.status, &turns);
-            }
-        }
-        if !waiting.is_empty() {
-            self.push_on(&waiting, &thread.status, &queue).await;
-        }
-        if thread.status == Status::NotLoaded && !self.jobs.is_empty() {
-            self.look_again_in(OTHER_OWNER_POLL);
-        }
-        Ok(())
     }
 
-    fn needs_admission(&self, job: &Job) -> bool {
-        let is_awaited = job.errand.goal != Goal::Withdraw && job.turn.is_none();
-        is_awaited && !(job.is_admitted && self.is_subscribed)
+    /// For the wakes whose turn is running.
+    fn tell_running(&mut self, delay: Delay) {
+        for (ticket, _) in self.errands(|job| job.turn.is_some()) {
+            self.progress(ticket, Progress::Delayed(delay.clone()));
+        }
     }
 
-    /// For text that is not in the queue.
-    fn trace(&mut self, ticket: Ticket, errand: &Errand, status: &Status, turns: &[Turn]) {
-        if let Some(turn) = turns.iter().find(|turn| turn.holds(&errand.prompt)) {
-            self.progress(ticket, Progress::Entered { turn: note(&turn.id) });
-            return self.conclude(ticket, turn);
-        }
-        let is_running = turns.first().is_some_and(|turn| turn.outcome().is_none());
-        let (is_idle, handover) = match status {
-            Status::Idle | Status::SystemError => (true, HANDOVER),
-            Status::NotLoaded => (!is_running, OTHER_OWNER_HANDOVER),
-            _ => (false, HANDOVER),
+    /// For a turn that is over. One that never ended lost its process.
+    pub async fn conclude(&mut self, ticket: Ticket, turn: &Turn) {
+        let items = match self.is_headless {
+            true => {
+                self.rpc.items(&self.thread, Some(&turn.id), |_| false).await.unwrap_or_default()
+            }
+            false => Vec::new(),
         };
-        let Some(job) = self.job(ticket) else {
-            return;
+        let declined =
+            items.iter().filter(|it| it.item.status.as_deref() == Some("declined")).count();
+        let ending = Ending {
+            outcome: turn.outcome().unwrap_or(Outcome::Interrupted),
+            error: turn.error.as_ref().map(|error| note(&error.message)),
+            is_transient: turn.error.as_ref().is_some_and(Refusal::is_transient),
+            declined_approvals: declined.try_into().unwrap_or(u32::MAX),
         };
-        let missing_for = job.missing_since.get_or_insert_with(Instant::now).elapsed();
-        job.absent_since = is_idle.then(|| job.absent_since.unwrap_or_else(Instant::now));
-        let needed = if job.errand.acknowledged { handover } else { handover.max(errand.settle) };
-        let left = job.absent_since.map(|since| needed.saturating_sub(since.elapsed()));
-        // What Codex said of a failed add explains more than that the text is missing.
-        let is_explained = matches!(job.delay, Some(Delay::Error(_)));
-        match left {
-            Some(Duration::ZERO) => return self.progress(ticket, Progress::Absent),
-            Some(left) => self.look_again_in(left),
-            None => {}
-        }
-        // A turn that is still in its hooks may be about to get our text.
-        if missing_for < HANDOVER || turns.first().is_some_and(Turn::is_starting) && !is_idle {
-            self.look_again_in(HANDOVER);
-        } else if !is_explained {
-            self.progress(ticket, Progress::Delayed(Delay::Unconfirmed));
-        }
-    }
-
-    /// For text that is still in the queue. An idle thread with a queue was paused by Esc.
-    async fn push_on(&mut self, tickets: &[Ticket], status: &Status, queue: &[Queued]) {
-        let is_all_ours = queue.iter().all(|item| item.prompt().is_some());
-        let delay = match (status, queue.first()) {
-            (Status::Idle | Status::SystemError, Some(first)) if is_all_ours => {
-                // This fails if a turn has begun meanwhile. The next reading tells.
-                let started = self.rpc.start(&self.thread, first).await;
-                self.look_again_in(if started.is_ok() { GRACE } else { HANDOVER });
-                started.err().filter(|refusal| !refusal.is_busy()).as_ref().map(trouble)
-            }
-            (Status::Idle | Status::SystemError, _) => Some(Delay::Paused),
-            (Status::NotLoaded, _) => Some(Delay::OtherOwner),
-            (Status::Active { active_flags }, _) if !active_flags.is_empty() => {
-                Some(Delay::AwaitingUser)
-            }
-            _ => Some(Delay::Busy),
-        };
-        for ticket in tickets {
-            if let Some(job) = self.job(*ticket) {
-                (job.missing_since, job.absent_since) = (None, None);
-            }
-            self.progress(*ticket, Progress::Sent);
-            if let Some(delay) = &delay {
-                self.progress(*ticket, Progress::Delayed(delay.clone()));
-            }
-        }
+        self.progress(ticket, Progress::Ended(ending));
     }
 }
 
-fn facts(cwd: PathBuf, sandboxed: Option<bool>) -> ThreadFacts {
-    let resolved = fs::canonicalize(&cwd).ok().filter(|path| path.to_str().is_some());
-    let cwd = resolved.unwrap_or(cwd);
-    ThreadFacts { cwd, sandboxed }
+fn recorded(thread: &Thread) -> Settings {
+    thread.path.as_deref().map(Settings::of).unwrap_or_default()
 }
 
 fn recorded_facts(thread: &Thread) -> ThreadFacts {
-    let sandboxed = thread.path.as_deref().and_then(rollout::is_sandboxed);
-    facts(thread.cwd.clone(), sandboxed)
+    recorded(thread).facts(thread.cwd.clone())
 }
 
-fn trouble(refusal: &Refusal) -> Delay {
+pub fn trouble(refusal: &Refusal) -> Delay {
     Delay::Error(note(&refusal.message))
 }
 
-fn rejected(refusal: &Refusal) -> Progress {
+pub fn rejected(refusal: &Refusal) -> Progress {
     Progress::Rejected { reason: note(&refusal.message), for_good: refusal.is_for_good() }
 }

@@ -2,11 +2,13 @@
 
 use std::path::PathBuf;
 
-use serde::Deserialize;
-use serde_json::json;
+use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
+use serde_json::{Value, json};
 use spool::prompt::Prompt;
 use spool::{Outcome, ThreadId};
+
+use crate::rollout::{Files, Permissions};
 
 pub const INITIALIZED: &str = r#"{"method":"initialized"}"#;
 
@@ -47,19 +49,48 @@ pub fn initialize() -> String {
 pub enum Incoming {
     Reply(u64, Result<Box<RawValue>, Refusal>),
     News(ThreadId, News),
-    /// Approval requests are among these. They are for a person, so we never answer one.
+    Question(Question),
     Other,
+}
+
+/// A request from Codex: for an approval, or for something else that needs a person.
+#[derive(Debug)]
+pub struct Question {
+    id: Box<RawValue>,
+    method: String,
+}
+
+impl Question {
+    /// The answer that grants nothing, and lets the turn go on.
+    pub fn refusal(&self) -> String {
+        let result = match self.method.as_str() {
+            "item/commandExecution/requestApproval" | "item/fileChange/requestApproval" => {
+                json!({"decision": "decline"})
+            }
+            "item/permissions/requestApproval" => json!({"permissions": {}}),
+            "mcpServer/elicitation/request" => json!({"action": "decline"}),
+            "item/tool/requestUserInput" => json!({"answers": {}}),
+            _ => {
+                let error = json!({"code": -32601, "message": "nobody is here to answer"});
+                return json!({"id": self.id, "error": error}).to_string();
+            }
+        };
+        json!({"id": self.id, "result": result}).to_string()
+    }
 }
 
 #[derive(Debug)]
 pub enum News {
-    /// The thread's status or queue.
-    Changed,
+    /// With the new status, unless it was the queue that changed.
+    Changed(Option<Status>),
     Unloaded,
-    Entered {
-        prompt: Prompt,
+    /// With the wake whose text it is, if it is one's.
+    ItemStarted {
+        prompt: Option<Prompt>,
         turn: String,
     },
+    /// Codex could not reach its model, and keeps trying.
+    Retrying(String),
     TurnEnded(Turn),
 }
 
@@ -67,7 +98,7 @@ impl Incoming {
     pub fn parse(text: &str) -> Self {
         #[derive(Deserialize)]
         struct Envelope<'a> {
-            id: Option<u64>,
+            id: Option<Box<RawValue>>,
             method: Option<&'a str>,
             #[serde(borrow)]
             params: Option<&'a RawValue>,
@@ -77,11 +108,16 @@ impl Incoming {
         let Ok(message) = serde_json::from_str::<Envelope>(text) else {
             return Self::Other;
         };
-        match (message.id, message.method.zip(message.params), message.error) {
-            (None, Some((method, params)), _) => news(method, params).unwrap_or(Self::Other),
-            (Some(id), None, Some(error)) => Self::Reply(id, Err(error)),
-            (Some(id), None, None) if message.method.is_none() => {
-                Self::Reply(id, Ok(message.result.unwrap_or_default()))
+        let number = message.id.as_ref().and_then(|id| id.get().parse().ok());
+        match (message.id, message.method, number) {
+            (Some(id), Some(method), _) => {
+                Self::Question(Question { id, method: method.to_owned() })
+            }
+            (None, Some(method), _) => {
+                message.params.and_then(|it| news(method, it)).unwrap_or(Self::Other)
+            }
+            (_, None, Some(id)) => {
+                Self::Reply(id, message.error.map_or(Ok(message.result.unwrap_or_default()), Err))
             }
             _ => Self::Other,
         }
@@ -96,12 +132,19 @@ fn news(method: &str, params: &RawValue) -> Option<Incoming> {
         turn_id: Option<String>,
         item: Option<Item>,
         turn: Option<Turn>,
+        status: Option<Status>,
+        error: Option<Refusal>,
+        #[serde(default)]
+        will_retry: bool,
     }
     let params: Params = serde_json::from_str(params.get()).ok()?;
     let news = match method {
-        "thread/status/changed" | "thread/queue/changed" => News::Changed,
+        "thread/status/changed" | "thread/queue/changed" => News::Changed(params.status),
+        "error" if params.will_retry => News::Retrying(params.error?.message),
         "thread/closed" | "thread/archived" | "thread/deleted" => News::Unloaded,
-        "item/started" => News::Entered { prompt: params.item?.prompt()?, turn: params.turn_id? },
+        "item/started" => {
+            News::ItemStarted { prompt: params.item?.prompt(), turn: params.turn_id? }
+        }
         "turn/completed" => News::TurnEnded(params.turn?),
         _ => return None,
     };
@@ -113,11 +156,38 @@ fn news(method: &str, params: &RawValue) -> Option<Incoming> {
 #[error("{message}")]
 pub struct Refusal {
     pub message: String,
+    /// Only a turn's error has this: a word, or an object with one key.
+    #[serde(default, rename = "codexErrorInfo")]
+    kind: Value,
+}
+
+impl From<String> for Refusal {
+    fn from(message: String) -> Self {
+        Self { message, kind: Value::Null }
+    }
 }
 
 impl Refusal {
     pub fn is_other_owner(&self) -> bool {
         self.message.contains("already has an active writer")
+    }
+
+    /// The network or the model's servers failed. A login, a limit or a bad request does not pass.
+    pub fn is_transient(&self) -> bool {
+        const PASSING: &[&str] = &[
+            "httpConnectionFailed",
+            "responseStreamConnectionFailed",
+            "responseStreamDisconnected",
+            "responseTooManyFailedAttempts",
+            "serverOverloaded",
+            "internalServerError",
+            "rateLimitExceeded",
+        ];
+        PASSING.iter().any(|kind| {
+            let status = self.kind[kind]["httpStatusCode"].as_u64();
+            (self.kind == *kind || self.kind.get(kind).is_some())
+                && !matches!(status, Some(400..=407 | 409..=428))
+        })
     }
 
     pub fn is_busy(&self) -> bool {
@@ -145,15 +215,33 @@ pub struct Page<T> {
 }
 
 #[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Thread {
     pub cwd: PathBuf,
     /// Of its rollout.
     pub path: Option<PathBuf>,
     pub status: Status,
+    pub id: Option<ThreadId>,
+    pub name: Option<String>,
+    pub session_id: Option<String>,
+    pub updated_at: Option<i64>,
+    pub thread_source: Option<String>,
+    pub originator: Option<String>,
+    #[serde(default)]
+    pub ephemeral: bool,
+    /// A word or, for a sub-agent, an object.
+    #[serde(default)]
+    pub source: Value,
+    pub parent_thread_id: Option<ThreadId>,
+    pub agent_path: Option<String>,
+    pub can_accept_direct_input: Option<bool>,
+    pub model_provider: Option<String>,
+    pub agent_nickname: Option<String>,
+    pub agent_role: Option<String>,
 }
 
 /// As this server sees it: a thread that another process runs reads `NotLoaded`.
-#[derive(Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 #[serde(tag = "type", rename_all = "camelCase", rename_all_fields = "camelCase")]
 pub enum Status {
     NotLoaded,
@@ -168,29 +256,115 @@ pub enum Status {
     Unknown,
 }
 
+impl Status {
+    pub fn is_idle(&self) -> bool {
+        matches!(self, Self::Idle | Self::SystemError)
+    }
+
+    /// Every flag says that the turn waits for a person.
+    pub fn flags(&self) -> &[String] {
+        match self {
+            Self::Active { active_flags } => active_flags,
+            _ => &[],
+        }
+    }
+
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::NotLoaded => "notLoaded",
+            Self::Idle => "idle",
+            Self::SystemError => "systemError",
+            Self::Active { .. } => "active",
+            Self::Unknown => "unknown",
+        }
+    }
+}
+
 #[derive(Debug, Deserialize)]
 pub struct Resumed {
     pub cwd: PathBuf,
     pub sandbox: Sandbox,
 }
 
-#[derive(Debug, PartialEq, Deserialize)]
-#[serde(tag = "type", rename_all = "camelCase")]
+#[derive(Debug, Deserialize)]
+#[serde(tag = "type", rename_all = "camelCase", rename_all_fields = "camelCase")]
 pub enum Sandbox {
-    ReadOnly,
-    WorkspaceWrite,
+    ReadOnly {
+        #[serde(default)]
+        network_access: bool,
+    },
+    WorkspaceWrite {
+        #[serde(default)]
+        network_access: bool,
+    },
     #[serde(other)]
     NotCodexOwn,
 }
 
+impl Sandbox {
+    pub fn permissions(&self) -> Permissions {
+        let (files, network) = match *self {
+            Self::ReadOnly { network_access } => (Files::ReadOnly, network_access),
+            Self::WorkspaceWrite { network_access } => (Files::Workspace, network_access),
+            Self::NotCodexOwn => (Files::Any, true),
+        };
+        Permissions { files, network }
+    }
+}
+
+/// One entry of a thread's transcript.
 #[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Entry {
+    pub turn_id: String,
+    pub started_at_ms: Option<i64>,
+    pub item: EntryItem,
+}
+
+impl EntryItem {
+    /// What a user's message says.
+    pub fn user_text(&self) -> Option<String> {
+        let parts = self.content.as_array().filter(|_| self.kind == "userMessage")?;
+        Some(parts.iter().filter_map(|part| part["text"].as_str()).collect())
+    }
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct EntryItem {
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub id: String,
+    pub client_id: Option<String>,
+    pub status: Option<String>,
+    pub text: Option<String>,
+    pub command: Option<String>,
+    pub aggregated_output: Option<String>,
+    pub exit_code: Option<i64>,
+    /// Parts with a `text` in a user's message; other kinds use it in other ways.
+    #[serde(default)]
+    pub content: Value,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Queued {
     pub id: String,
+    pub client_user_message_id: Option<String>,
     #[serde(default)]
     input: Vec<Input>,
 }
 
+/// Starts the client id of a message that `app send` queued.
+pub const SENT_BY_BRIDGE: &str = "codex-wake-send-";
+
 impl Queued {
+    /// Only a queue of such items may be started when it is paused.
+    pub fn is_ours(&self) -> bool {
+        let id = self.client_user_message_id.as_deref().unwrap_or_default();
+        id.starts_with(SENT_BY_BRIDGE) || self.prompt().is_some()
+    }
+
     /// The wake whose text this is, if it is one of ours and nothing more.
     pub fn prompt(&self) -> Option<Prompt> {
         let [Input { text }] = self.input.as_slice() else {
@@ -233,6 +407,7 @@ pub struct Turn {
     pub error: Option<Refusal>,
     /// Unix seconds.
     pub started_at: Option<i64>,
+    completed_at: Option<i64>,
     #[serde(default)]
     items: Vec<Item>,
 }
@@ -252,16 +427,21 @@ impl Turn {
         self.items.iter().any(|item| item.prompt().as_ref() == Some(prompt))
     }
 
+    pub fn was_cut_off(&self) -> bool {
+        matches!(self.status, TurnStatus::Interrupted)
+    }
+
     /// Running, and still in its hooks: its text is not recorded yet.
     pub fn is_starting(&self) -> bool {
         self.outcome().is_none() && self.items.is_empty()
     }
 
-    /// `None` while it runs.
+    /// `None` while it runs. A turn that runs in another process reads as interrupted with no end,
+    /// and so does one whose process was killed.
     pub fn outcome(&self) -> Option<Outcome> {
         match self.status {
             TurnStatus::Completed => Some(Outcome::Completed),
-            TurnStatus::Interrupted => Some(Outcome::Interrupted),
+            TurnStatus::Interrupted => self.completed_at.map(|_| Outcome::Interrupted),
             TurnStatus::Failed => Some(Outcome::Failed),
             TurnStatus::InProgress => None,
         }
@@ -275,8 +455,8 @@ mod tests {
     #[test]
     fn a_request_from_codex_is_not_taken_for_the_reply_with_its_id() {
         let text = r#"{"id":1,"method":"item/commandExecution/requestApproval","params":{}}"#;
-        assert!(matches!(Incoming::parse(text), Incoming::Other));
-        assert!(matches!(Incoming::parse(r#"{"id":1,"method":"x"}"#), Incoming::Other));
+        let Incoming::Question(question) = Incoming::parse(text) else { panic!() };
+        assert_eq!(question.refusal(), r#"{"id":1,"result":{"decision":"decline"}}"#);
     }
 
     #[test]
@@ -287,7 +467,27 @@ mod tests {
             let params = json!({"threadId": "t", "turnId": "u", "item": item});
             Incoming::parse(&json!({"method": "item/started", "params": params}).to_string())
         };
-        assert!(matches!(started("userMessage"), Incoming::News(_, News::Entered { .. })));
-        assert!(matches!(started("agentMessage"), Incoming::Other));
+        let holds_prompt =
+            |it| matches!(it, Incoming::News(_, News::ItemStarted { prompt: Some(_), .. }));
+        assert!(holds_prompt(started("userMessage")));
+        assert!(!holds_prompt(started("agentMessage")));
+    }
+
+    #[test]
+    fn only_the_network_and_the_servers_fail_for_a_passing_reason() {
+        for (kind, passes) in [
+            (json!("serverOverloaded"), true),
+            (json!({"responseStreamDisconnected": {"httpStatusCode": null}}), true),
+            (json!({"responseTooManyFailedAttempts": {"httpStatusCode": 503}}), true),
+            (json!({"httpConnectionFailed": {"httpStatusCode": 401}}), false),
+            (json!("usageLimitExceeded"), false),
+            (json!(null), false),
+        ] {
+            assert_eq!(
+                Refusal { message: String::new(), kind: kind.clone() }.is_transient(),
+                passes,
+                "{kind}"
+            );
+        }
     }
 }

@@ -1,7 +1,8 @@
-//! Every call that the dispatcher can make. Many can be under way at once.
+//! Every call that we make to an app-server. Many can be under way at once.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -11,15 +12,18 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use spool::ThreadId;
-use spool::prompt::Prompt;
 
-use super::protocol::{Page, Queued, Refusal, Resumed, Thread, Turn};
+use super::protocol::{Entry, Page, Queued, Refusal, Resumed, Thread, Turn};
+use crate::rollout::{Files, Settings};
 
 /// Loading a thread starts its MCP servers, which can take a while.
 const PATIENCE: Duration = Duration::from_secs(90);
 /// Codex holds at most this many items in a queue, so one page shows them all.
 const QUEUE_LIMIT: u32 = 100;
 const TURNS_A_PAGE: u32 = 20;
+const ITEMS_A_PAGE: u32 = 50;
+/// Ends a listing whose cursor goes round in a circle.
+const MOST_PAGES: usize = 1000;
 
 pub type Reply<T> = Result<T, Refusal>;
 type Caller = oneshot::Sender<Reply<Box<RawValue>>>;
@@ -63,11 +67,10 @@ impl Rpc {
             state.requests.push(request.to_string());
             (state.waiting).insert(state.last_id, (Instant::now() + PATIENCE, sender));
         }
-        let unusable = |why: &dyn std::fmt::Display| Refusal {
-            message: format!("its reply to {method} is unusable: {why}"),
-        };
+        let unusable =
+            |why: &dyn std::fmt::Display| format!("its reply to {method} is unusable: {why}");
         let result = receiver.await.map_err(|error| unusable(&error))??;
-        serde_json::from_str(result.get()).map_err(|error| unusable(&error))
+        serde_json::from_str(result.get()).map_err(|error| unusable(&error).into())
     }
 
     pub async fn read(&self, thread: &ThreadId) -> Reply<Thread> {
@@ -79,33 +82,91 @@ impl Rpc {
         Ok(read.thread)
     }
 
-    /// Loads the thread if need be, with the settings that it had, and subscribes to it.
-    pub async fn resume(&self, thread: &ThreadId) -> Reply<Resumed> {
-        let params = json!({"threadId": thread, "excludeTurns": true});
-        self.call("thread/resume", params).await
+    /// Follows a listing's cursor until `is_enough`.
+    async fn pages<T: DeserializeOwned>(
+        &self,
+        method: &str,
+        mut params: Value,
+        is_enough: impl Fn(&[T]) -> bool,
+    ) -> Reply<Vec<T>> {
+        let mut items = Vec::new();
+        for _ in 0..MOST_PAGES {
+            let page: Page<T> = self.call(method, params.clone()).await?;
+            items.extend(page.data);
+            match page.next_cursor {
+                Some(cursor) if !is_enough(&items) => params["cursor"] = cursor.into(),
+                _ => return Ok(items),
+            }
+        }
+        Err(format!("its reply to {method} has no end").into())
+    }
+
+    pub async fn loaded(&self) -> Reply<Vec<ThreadId>> {
+        self.pages("thread/loaded/list", json!({"limit": 100}), |_| false).await
+    }
+
+    /// Subscribes to the thread, loading it if need be. Loading gives it the configuration's
+    /// sandbox unless it had a named profile, so `cold` has the settings to restore.
+    pub async fn resume(&self, thread: &ThreadId, cold: Option<&Settings>) -> Reply<Resumed> {
+        let mut params = json!({"threadId": thread, "excludeTurns": true});
+        let recorded = cold.and_then(|it| it.permissions);
+        match recorded.filter(|_| cold.is_some_and(|it| !it.has_named_profile)).map(|it| it.files) {
+            Some(Files::ReadOnly) => params["sandbox"] = "read-only".into(),
+            Some(Files::Workspace) => params["sandbox"] = "workspace-write".into(),
+            Some(Files::Any) | None => {}
+        }
+        let resumed: Resumed = self.call("thread/resume", params).await?;
+        if recorded.is_some_and(|recorded| resumed.sandbox.permissions().exceeds(recorded)) {
+            let _ = self.unsubscribe(thread).await;
+            return Err("it would load the thread with a wider sandbox than it last had"
+                .to_owned()
+                .into());
+        }
+        Ok(resumed)
+    }
+
+    /// In a sandbox that can write `cwd` and `writable`. As a named profile, it survives unloading.
+    pub async fn create(&self, cwd: &Path, writable: &[PathBuf]) -> Reply<Thread> {
+        #[derive(Deserialize)]
+        struct Started {
+            thread: Thread,
+        }
+        let roots = [&[cwd.to_owned()], writable].concat();
+        let params =
+            json!({"cwd": cwd, "permissions": ":workspace", "runtimeWorkspaceRoots": roots});
+        Ok(self.call::<Started>("thread/start", params).await?.thread)
+    }
+
+    pub async fn rename(&self, thread: &ThreadId, name: &str) -> Reply<IgnoredAny> {
+        self.call("thread/name/set", json!({"threadId": thread, "name": name})).await
+    }
+
+    pub async fn interrupt(&self, thread: &ThreadId, turn: &Turn) -> Reply<IgnoredAny> {
+        self.call("turn/interrupt", json!({"threadId": thread, "turnId": turn.id})).await
+    }
+
+    pub async fn archive(&self, thread: &ThreadId) -> Reply<IgnoredAny> {
+        self.call("thread/archive", json!({"threadId": thread})).await
+    }
+
+    pub async fn has_active_goal(&self, thread: &ThreadId) -> Reply<bool> {
+        let reply: Value = self.call("thread/goal/get", json!({"threadId": thread})).await?;
+        Ok(reply["goal"]["status"] == "active")
     }
 
     pub async fn unsubscribe(&self, thread: &ThreadId) -> Reply<IgnoredAny> {
         self.call("thread/unsubscribe", json!({"threadId": thread})).await
     }
 
-    pub async fn add(&self, thread: &ThreadId, prompt: &Prompt) -> Reply<IgnoredAny> {
-        let input = [json!({"type": "text", "text": prompt.text()})];
-        let params = json!({"threadId": thread, "clientUserMessageId": prompt.id, "input": input});
+    pub async fn add(&self, thread: &ThreadId, client_id: &str, text: &str) -> Reply<IgnoredAny> {
+        let input = [json!({"type": "text", "text": text})];
+        let params = json!({"threadId": thread, "clientUserMessageId": client_id, "input": input});
         self.call("thread/queue/add", params).await
     }
 
     pub async fn queue(&self, thread: &ThreadId) -> Reply<Vec<Queued>> {
-        let (mut items, mut cursor) = (Vec::new(), None);
-        loop {
-            let params = json!({"threadId": thread, "limit": QUEUE_LIMIT, "cursor": cursor});
-            let page: Page<Queued> = self.call("thread/queue/list", params).await?;
-            items.extend(page.data);
-            cursor = page.next_cursor;
-            if cursor.is_none() {
-                return Ok(items);
-            }
-        }
+        let params = json!({"threadId": thread, "limit": QUEUE_LIMIT});
+        self.pages("thread/queue/list", params, |_| false).await
     }
 
     /// Returns false if the item had left the queue already.
@@ -127,16 +188,25 @@ impl Rpc {
     /// Newest first, back to at least `since`. Each has its first user message, and a queued item
     /// always starts a turn of its own.
     pub async fn turns(&self, thread: &ThreadId, since: i64) -> Reply<Vec<Turn>> {
-        let (mut turns, mut cursor) = (Vec::new(), None);
-        loop {
-            let params = json!({"threadId": thread, "limit": TURNS_A_PAGE, "cursor": cursor});
-            let page: Page<Turn> = self.call("thread/turns/list", params).await?;
-            turns.extend(page.data);
-            cursor = page.next_cursor;
-            let oldest = turns.last().and_then(|turn| turn.started_at);
-            if cursor.is_none() || oldest.is_some_and(|started| started < since) {
-                return Ok(turns);
-            }
-        }
+        let is_enough =
+            |turns: &[Turn]| turns.last().and_then(|it| it.started_at).is_some_and(|at| at < since);
+        let params = json!({"threadId": thread, "limit": TURNS_A_PAGE});
+        self.pages("thread/turns/list", params, is_enough).await
+    }
+
+    pub async fn last_turn(&self, thread: &ThreadId) -> Reply<Option<Turn>> {
+        let params = json!({"threadId": thread, "limit": 1});
+        Ok(self.pages("thread/turns/list", params, |_| true).await?.pop())
+    }
+
+    /// Newest first, of one turn or of all.
+    pub async fn items(
+        &self,
+        thread: &ThreadId,
+        turn: Option<&str>,
+        is_enough: impl Fn(&[Entry]) -> bool,
+    ) -> Reply<Vec<Entry>> {
+        let params = json!({"threadId": thread, "turnId": turn, "limit": ITEMS_A_PAGE, "sortDirection": "desc"});
+        self.pages("thread/items/list", params, is_enough).await
     }
 }

@@ -89,8 +89,8 @@ fn a_grant_to_a_sandbox_covers_only_the_words_that_were_shown() {
 #[test]
 fn another_codex_home_gets_no_dispatcher_until_it_is_granted() {
     let record = record(None, |target| target.codex_home = Some("/srv/codex".into()));
-    assert_eq!(with(ROOT, &[], |it| it.dispatcher(&record)), None);
+    assert_eq!(with(ROOT, &[], |it| it.entry(&record)), None);
     let grant = with(ROOT, &[], |it| it.grant_for(&record, Lack::CodexHome)).unwrap();
-    let expected = Worker::Codex(Some(grant.id()));
-    assert_eq!(with(ROOT, &[grant], |it| it.dispatcher(&record)), Some(expected));
+    let expected = Entry { home: Some(grant.id()), program: None };
+    assert_eq!(with(ROOT, &[grant], |it| it.entry(&record)), Some(expected));
 }

@@ -1,0 +1,101 @@
+//! What a record says of its way to the agent.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{ThreadId, WakeId};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Delivery {
+    pub phase: Phase,
+    /// The way that was taken or, while waiting, the one to take next.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub route: Option<Route>,
+    /// What the delivery is waiting for, and what to do about it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub note: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub outcome: Option<Outcome>,
+    /// Approvals that the woken turn asked for with nobody there to give them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub declined_approvals: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Route {
+    /// The queue of Codex's shared daemon.
+    Daemon,
+    /// A paste into the tmux pane of the TUI that has the thread.
+    Pane,
+    /// The queue, for another process that has the thread to pick up.
+    Queue,
+    /// An app-server of our own, since nobody has the thread.
+    Headless,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Phase {
+    /// Codex does not have our text.
+    #[default]
+    Waiting,
+    /// An attempt is committed; Codex may have our text.
+    Uncertain,
+    /// Codex acknowledged our text. It is never sent again.
+    Sent,
+    /// Our text entered a turn.
+    Entered,
+    /// Our text is out of Codex's queue and entered no turn.
+    Withdrawn,
+}
+
+impl Phase {
+    pub fn is_in_flight(self) -> bool {
+        matches!(self, Self::Uncertain | Self::Sent)
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Waiting => "waiting",
+            Self::Uncertain => "uncertain",
+            Self::Sent => "sent",
+            Self::Entered => "entered",
+            Self::Withdrawn => "withdrawn",
+        }
+    }
+}
+
+/// How the woken turn ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Completed,
+    Interrupted,
+    Failed,
+    /// Codex did not tell.
+    Unknown,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DispatchResult {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub thread_id: Option<ThreadId>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub turn_id: Option<String>,
+    #[serde(flatten)]
+    pub other: BTreeMap<String, Value>,
+}
+
+/// Marks a wake that the broker armed because the turn of another failed for a passing reason.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FollowUp {
+    /// The first wake of the series.
+    pub wake_id: WakeId,
+    /// Counted from 1.
+    pub number: u32,
+    /// The failed turn. Once the thread has had another, the follow-up is not needed.
+    pub turn_id: String,
+}
