@@ -14,7 +14,7 @@ use std::time::Duration;
 use ipc::codex::Progress;
 use ipc::process::Departure;
 use spool::text::note;
-use spool::{Delivery, EventKind, Hold, Phase, Record, Route, Status, Time, WakeId};
+use spool::{EventKind, Hold, Phase, Record, Route, Status, Time, WakeId};
 
 pub use need::{Need, need};
 pub use turn::follow_up;
@@ -89,7 +89,8 @@ pub fn step(record: &mut Record, event: Event, now: Time) -> Result<(), Refusal>
 }
 
 fn judge(record: &mut Record, holds: Vec<Hold>, now: Time) {
-    if !record.status.is_active() || holds == record.holds {
+    let said = |hold: &Hold| (hold.needs, hold.reason.clone());
+    if !record.status.is_active() || holds.iter().map(said).eq(record.holds.iter().map(said)) {
         return;
     }
     record.holds = holds;
@@ -163,7 +164,8 @@ fn archive(record: &mut Record, now: Time) -> Result<(), Refusal> {
 }
 
 fn set_phase(record: &mut Record, phase: Phase) {
-    record.delivery = Some(Delivery { phase, route: record.route(), ..Delivery::default() });
+    let delivery = record.delivery.get_or_insert_default();
+    (delivery.phase, delivery.note) = (phase, None);
 }
 
 #[cfg(test)]

@@ -68,6 +68,8 @@ struct Key {
 enum Job {
     /// Bring memory and disk into agreement on a wake.
     Reload(Key, Completeness),
+    /// Take up a wake that was copied from a request.
+    Admit(Key),
     /// Look at a wake again.
     Revisit(Key),
     /// An event that could not be stored, or one of many.
@@ -240,6 +242,10 @@ impl Broker {
     fn perform(&mut self, job: Job) {
         let result = match &job {
             Job::Reload(key, completeness) => self.reload(key, *completeness),
+            Job::Admit(key) => {
+                self.sites[key.site].unseen_sandbox_wakes -= 1;
+                return self.perform(Job::Reload(key.clone(), Completeness::Complete));
+            }
             Job::Revisit(key) => self.advance(key, Event::Tick, None),
             Job::Apply(key, event) => self.advance(key, event.clone(), None),
             Job::Judge(key, facts) => self.advance(key, Event::Tick, Some(facts)),

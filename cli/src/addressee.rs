@@ -8,6 +8,7 @@ use dispatcher::rollout;
 use ipc::codex::ThreadFacts;
 use policy::grants::Grants;
 use policy::programs;
+use spool::text::quoted;
 use spool::{Record, Target, ThreadId, Transport};
 
 use crate::context::{Context, calling_thread};
@@ -33,6 +34,9 @@ pub struct Args {
     /// The Codex to start if none is running
     #[arg(long, value_name = "CMD", alias = "app-server-codex-path")]
     codex_path: Option<PathBuf>,
+    /// The thread was named as `app` takes it.
+    #[arg(skip)]
+    is_positional: bool,
 }
 
 /// A target, with what is known now of its thread.
@@ -51,8 +55,28 @@ impl Args {
             app_server_thread_id: Some(thread),
             retry_active_writer,
             codex_path,
+            is_positional: true,
             ..Self::default()
         }
+    }
+
+    /// As they would be typed again.
+    pub fn flags(&self) -> impl Iterator<Item = String> {
+        let values = [
+            ("--thread", self.thread.clone()),
+            (
+                "--app-server-thread-id",
+                self.app_server_thread_id
+                    .as_ref()
+                    .filter(|_| !self.is_positional)
+                    .map(ThreadId::to_string),
+            ),
+            ("--codex-path", self.codex_path.as_ref().map(|it| it.to_string_lossy().into_owned())),
+        ];
+        let values = values
+            .into_iter()
+            .filter_map(|(flag, value)| Some(format!("{flag} {}", quoted(&value?))));
+        values.chain(self.retry_active_writer.then(|| "--retry-active-writer".to_owned()))
     }
 
     pub fn resolve(self, context: &Context) -> Result<Addressee> {

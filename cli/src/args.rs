@@ -1,8 +1,11 @@
 //! The command line of `codex-wake`.
 
+use std::env;
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use clap::error::ErrorKind;
 use clap::{Parser, Subcommand};
 
 use crate::arming;
@@ -77,10 +80,34 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    match run(Cli::parse()) {
+    let cli = Cli::try_parse_from(with_offsets_joined(env::args_os())).map_err(|error| {
+        // A bad value is a refusal like any other, and gets one line.
+        if error.kind() != ErrorKind::ValueValidation {
+            error.exit();
+        }
+        let text = error.to_string();
+        text.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default().into()
+    });
+    match cli.and_then(run) {
         Ok(output) => output.print(),
         Err(error) => refusal(PROGRAM, error),
     }
+}
+
+/// In `at 2030-05-18 12:00 -05:00`, the offset would pass for a flag.
+fn with_offsets_joined(args: impl Iterator<Item = OsString>) -> Vec<OsString> {
+    let mut joined: Vec<OsString> = Vec::new();
+    let mut is_prompt = false;
+    for arg in args {
+        is_prompt |= arg == "--";
+        let is_offset = matches!(arg.as_encoded_bytes(), [b'-', b'0'..=b'9', ..]) && !is_prompt;
+        match joined.last_mut().filter(|last| is_offset && last.as_encoded_bytes().contains(&b':'))
+        {
+            Some(time) => time.push(arg),
+            None => joined.push(arg),
+        }
+    }
+    joined
 }
 
 fn run(cli: Cli) -> Result<Output> {

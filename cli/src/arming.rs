@@ -49,7 +49,7 @@ pub struct WakeArgs {
 
 /// The positional words of an arming command.
 pub struct Words<'a> {
-    /// All that comes before them, such as `after`.
+    /// The rest of the command line, such as `after --json`.
     command: &'a str,
     /// At least one.
     pub words: &'a [String],
@@ -77,6 +77,11 @@ impl Words<'_> {
         Ok(&self.words[0])
     }
 
+    /// The first `count` words as one text.
+    pub fn first(&self, count: usize) -> Option<String> {
+        Some(self.words.get(..count)?.join(" "))
+    }
+
     /// The whole command as it should have been, given the condition that took `length` words.
     pub fn corrected(&self, condition: &str, length: usize) -> String {
         let prompt = match self.words.get(length..).unwrap_or_default().join(" ") {
@@ -91,6 +96,17 @@ pub type Reader = fn(&Context, &Words, Time) -> Result<Condition>;
 
 pub fn run(context: &Context, command: &str, args: Args, read_condition: Reader) -> Result<Output> {
     let Args { wake: args, addressee } = args;
+    let flags = [
+        context.root_flag.then(|| context.root.flag()),
+        args.require_monitor.then(|| "--require-monitor".to_owned()),
+        args.idempotency_key.as_ref().map(|key| format!("--idempotency-key {}", quoted(key))),
+        args.json.then(|| "--json".to_owned()),
+    ];
+    let parts = [command.to_owned()]
+        .into_iter()
+        .chain(flags.into_iter().flatten())
+        .chain(addressee.flags());
+    let command = &Vec::from_iter(parts).join(" ");
     let now = Time::now();
     let words = [&args.words[..], &args.prompt[..]].concat();
     if words.is_empty() {
@@ -120,7 +136,11 @@ pub fn run(context: &Context, command: &str, args: Args, read_condition: Reader)
         target,
         predicate: condition.predicate,
         prompt,
-        idempotency: args.idempotency_key.map(|key| Idempotency { key, intent }),
+        idempotency: args.idempotency_key.map(|key| Idempotency {
+            key,
+            intent,
+            other: Default::default(),
+        }),
     };
     arming.check()?;
     let unmonitored = context.why_unmonitored();
@@ -183,7 +203,7 @@ fn place(context: &Context, arming: &Arming) -> Result<Placed> {
 
 fn check_repeat(asked: &Idempotency, existing: &Record) -> Result<()> {
     let (id, status) = (&existing.id, existing.status);
-    if existing.idempotency.as_ref() != Some(asked) {
+    if !existing.idempotency.as_ref().is_some_and(|it| it.asks_the_same(asked)) {
         refuse!(
             "that idempotency key belongs to {id}, which asks for something else; use another key, or see `codex-wake show {id}`"
         );

@@ -23,6 +23,8 @@ pub struct Context {
     pub root: Root,
     /// Nobody chose the root, and no monitor has ever served it.
     pub root_is_guess: bool,
+    /// It was chosen with `--wake-root`.
+    pub root_flag: bool,
 }
 
 impl Context {
@@ -37,7 +39,7 @@ impl Context {
         };
         let root_is_guess = known.is_none();
         let root = known.map_or_else(|| Root::in_tree(&cwd), Ok)?;
-        let context = Self { cwd, places, root, root_is_guess };
+        let context = Self { cwd, places, root, root_is_guess, root_flag: wake_root.is_some() };
         let started = Instant::now();
         while context.is_daemon_settling() && started.elapsed() < SETTLING {
             sleep(Duration::from_millis(5));

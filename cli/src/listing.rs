@@ -50,7 +50,7 @@ impl Requests {
                 match request.and_then(|it| it.ok()?).filter(is_ours).map(|it| it.action) {
                     Some(Action::Arm(arming)) => {
                         let drop_dir = folder.path().parent().filter(|_| is_drop_folder);
-                        let origin = drop_dir.map(|dir| Origin { drop_dir: dir.to_owned() });
+                        let origin = drop_dir.map(Origin::new);
                         requests.armings.push((Record::new(*arming, origin), path));
                     }
                     Some(Action::Cancel(id)) => {
@@ -108,34 +108,38 @@ struct Row<T> {
     item: T,
 }
 
-/// Keeps only what `digest` makes of each record, which it gets on any of several threads.
+/// Keeps only what `digest` makes of each record, which it gets on any of several threads, with
+/// the file's content if that is what the record says.
 pub fn all<T: Send>(
     context: &Context,
     with_archived: bool,
-    digest: impl Fn(Record) -> T + Sync,
+    digest: impl Fn(Record, Option<&[u8]>) -> T + Sync,
 ) -> Result<Listing<T>> {
     let spool = Spool::open(&context.root)?;
     let mut requests = Requests::read(context, spool.as_ref());
     let mut problems = std::mem::take(&mut requests.problems);
-    let row = |record: Record, waits_in| {
-        let Found { record, .. } = requests.apply(context, record, waits_in);
-        Row {
-            order: (record.created_at.seconds(), record.id.clone()),
-            rank: record.rank(),
-            item: digest(record),
-        }
+    let row = |record: Record, content: Option<&[u8]>, waits_in| {
+        let Found { record, waits_in } = requests.apply(context, record, waits_in);
+        let (order, rank) = ((record.created_at.seconds(), record.id.clone()), record.rank());
+        Row { order, rank, item: digest(record, content.filter(|_| waits_in.is_none())) }
+    };
+    let read = |folder: &Dir, name: &OsString| -> spool::Result<_> {
+        let Some(id) = Spool::id_of(folder, name).transpose()? else { return Ok(None) };
+        let Some(content) = folder.read(name)? else { return Ok(None) };
+        Ok(Some(row(Spool::parse(folder, &id, &content)?, Some(&content), None)))
     };
 
     let mut rows = HashMap::<WakeId, Row<T>>::new();
-    let folders = spool.iter().flat_map(Spool::folders);
-    for (_, folder) in folders.filter(|(status, _)| with_archived || *status != Status::Archived) {
-        let read = |name: &OsString| match Spool::id_of(folder, name) {
-            Some(id) => (id.and_then(|id| Spool::read(folder, &id)))
-                .map(|record| record.map(|record| row(record, None)))
-                .map_err(|error| error.to_string()),
-            None => set_aside_note(folder, name).map_or(Ok(None), Err),
-        };
-        for result in in_parallel(&folder.names()?, read) {
+    for (status, folder) in spool.iter().flat_map(Spool::folders) {
+        let mut names = folder.names()?;
+        if *status == Status::Archived && !with_archived {
+            // A crash can leave an older copy of an archived wake behind.
+            let is_listed = |id: spool::Result<_>| id.is_ok_and(|id| rows.contains_key(&id));
+            names.retain(|name| Spool::id_of(folder, name).is_some_and(is_listed));
+        }
+        problems.extend(names.iter().filter_map(|name| set_aside_note(folder, name)));
+        rows.reserve(names.len());
+        for result in in_parallel(&names, |name| read(folder, name).map_err(|it| it.to_string())) {
             match result.map(|row| row.map(|row| (rows.entry(row.order.1.clone()), row))) {
                 Ok(Some((Entry::Occupied(other), row))) if other.get().rank > row.rank => {}
                 Ok(Some((entry, row))) => drop(entry.insert_entry(row)),
@@ -145,7 +149,8 @@ pub fn all<T: Send>(
         }
     }
     for (record, path) in &requests.armings {
-        rows.entry(record.id.clone()).or_insert_with(|| row(record.clone(), Some(path.clone())));
+        rows.entry(record.id.clone())
+            .or_insert_with(|| row(record.clone(), None, Some(path.clone())));
     }
 
     let mut rows: Vec<_> =

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use ipc::codex::{Reach, ThreadFacts};
 use ipc::launch::{Entry, GrantId};
 use spool::limits::PATH_BYTES;
-use spool::text::{note, shown};
+use spool::text::shown;
 use spool::{Hold, Lack, Record, Root, Target, digest};
 
 use crate::grants::{Allowance, Grant, Grants};
@@ -21,7 +21,7 @@ pub struct Authority<'a> {
 impl Authority<'_> {
     /// Why the wake may not go ahead. Without fresh facts, an earlier finding on its thread stands.
     pub fn holds(&self, record: &Record, thread: Option<&ThreadFacts>) -> Vec<Hold> {
-        let hold = |needs, reason: String| Hold { needs, reason: note(&reason) };
+        let hold = |needs, reason: String| Hold::new(needs, &reason);
         let target = match record.target.get() {
             Ok(target) => target,
             Err(why) => {

@@ -1,10 +1,8 @@
 //! What a record says of its way to the agent.
 
-use std::collections::BTreeMap;
-
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
+use crate::json::Unknown;
 use crate::{ThreadId, WakeId};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -21,6 +19,8 @@ pub struct Delivery {
     /// Approvals that the woken turn asked for with nobody there to give them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub declined_approvals: Option<u32>,
+    #[serde(flatten)]
+    pub other: Unknown,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -86,7 +86,7 @@ pub struct DispatchResult {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub turn_id: Option<String>,
     #[serde(flatten)]
-    pub other: BTreeMap<String, Value>,
+    pub other: Unknown,
 }
 
 /// Marks a wake that the broker armed because the turn of another failed for a passing reason.
@@ -98,4 +98,6 @@ pub struct FollowUp {
     pub number: u32,
     /// The failed turn. Once the thread has had another, the follow-up is not needed.
     pub turn_id: String,
+    #[serde(flatten)]
+    pub other: Unknown,
 }

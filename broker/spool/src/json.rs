@@ -8,6 +8,9 @@ use serde_json::Value;
 
 use crate::text::note;
 
+/// The keys of an object that this version does not know, which are written back as they are.
+pub type Unknown = std::collections::BTreeMap<String, Value>;
+
 /// serde_json refuses nesting beyond 128 levels.
 pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
     let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
@@ -20,15 +23,21 @@ pub fn pretty(value: &impl Serialize) -> String {
 }
 
 /// One item for [`array`], so that the items can be rendered apart.
-pub fn array_item(value: &impl Serialize) -> String {
-    pretty(value).trim_end().replace('\n', "\n  ")
+pub fn array_item(pretty: &str) -> String {
+    let mut item = String::with_capacity(pretty.len() + pretty.len() / 8);
+    for line in pretty.lines() {
+        item.extend(["\n  ", line]);
+    }
+    item
 }
 
 pub fn array(items: &[String]) -> String {
-    match items {
-        [] => "[]\n".to_owned(),
-        _ => format!("[\n  {}\n]\n", items.join(",\n  ")),
+    let mut text =
+        String::with_capacity(items.iter().map(|item| item.len() + 1).sum::<usize>() + 4);
+    for item in items {
+        text.extend([if text.is_empty() { "[" } else { "," }, item]);
     }
+    text + if items.is_empty() { "[]\n" } else { "\n]\n" }
 }
 
 pub fn line(value: &impl Serialize) -> String {

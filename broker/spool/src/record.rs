@@ -1,13 +1,12 @@
 //! The wake record: version 1 of the format, with added fields.
 
-use std::collections::BTreeMap;
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::json::Kept;
+use crate::json::{Kept, Unknown};
 use crate::{
     Delivery, DispatchResult, FollowUp, Phase, Predicate, Route, Target, Time, WakeId, limits,
 };
@@ -55,7 +54,7 @@ pub struct Record {
     pub archived_at: Option<Time>,
 
     #[serde(flatten)]
-    pub other: BTreeMap<String, Value>,
+    pub other: Unknown,
 }
 
 pub type Rank = (u64, i64, Status);
@@ -127,6 +126,14 @@ impl fmt::Display for Status {
 pub struct Origin {
     /// The directory that holds the drop folder.
     pub drop_dir: PathBuf,
+    #[serde(flatten)]
+    pub other: Unknown,
+}
+
+impl Origin {
+    pub fn new(drop_dir: &Path) -> Self {
+        Self { drop_dir: drop_dir.to_owned(), other: Unknown::new() }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -134,6 +141,14 @@ pub struct Idempotency {
     pub key: String,
     /// A digest of what was asked for, to tell a repeat from a reused key.
     pub intent: String,
+    #[serde(flatten)]
+    pub other: Unknown,
+}
+
+impl Idempotency {
+    pub fn asks_the_same(&self, other: &Self) -> bool {
+        (&self.key, &self.intent) == (&other.key, &other.intent)
+    }
 }
 
 /// Why a wake has no effect for now. This is a report: the broker decides afresh each time.
@@ -141,6 +156,14 @@ pub struct Idempotency {
 pub struct Hold {
     pub needs: Lack,
     pub reason: String,
+    #[serde(flatten)]
+    pub other: Unknown,
+}
+
+impl Hold {
+    pub fn new(needs: Lack, reason: &str) -> Self {
+        Self { needs, reason: crate::text::note(reason), other: Unknown::new() }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -202,6 +225,8 @@ impl Arming {
             ))
         } else if key_bytes.is_some_and(|bytes| !(1..=limits::KEY_BYTES).contains(&bytes)) {
             Err(format!("an idempotency key has 1 to {} bytes", limits::KEY_BYTES))
+        } else if self.idempotency.as_ref().is_some_and(|it| !it.other.is_empty()) {
+            Err("the request has fields that this version does not know".to_owned())
         } else {
             Ok(())
         }
@@ -236,10 +261,18 @@ impl Record {
             last_error: None,
             previous_status: None,
             archived_at: None,
-            other: BTreeMap::new(),
+            other: Unknown::new(),
         };
         record.log(EventKind::Created, "Wake record created", created_at);
         record
+    }
+
+    /// The content of a record's file, if it is laid out as we would print it.
+    pub fn as_written(content: &[u8]) -> Option<&str> {
+        let is_ours =
+            content.starts_with(b"{\n  \"ack_timeout_seconds\": ") && content.ends_with(b"\n}\n");
+        let is_plain = content.is_ascii() && !content.contains(&0x7f) && !content.contains(&b'\r');
+        str::from_utf8(content).ok().filter(|_| is_ours && is_plain)
     }
 
     /// Every change goes through here, so the revision tells whether anything changed.
@@ -291,7 +324,7 @@ impl Record {
     /// Whether `other` is this same wake at another point of its life.
     pub fn is_same_wake(&self, other: &Self) -> bool {
         match (&self.idempotency, &other.idempotency) {
-            (Some(ours), Some(theirs)) => ours == theirs,
+            (Some(ours), Some(theirs)) => ours.asks_the_same(theirs),
             _ => {
                 self.events.first() == other.events.first()
                     && (&self.prompt, &self.target) == (&other.prompt, &other.target)

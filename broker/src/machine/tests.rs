@@ -144,7 +144,7 @@ fn a_passing_failure_is_followed_up_three_times_and_any_other_never() {
 }
 
 fn any_event() -> impl Strategy<Value = Event> {
-    let hold = Hold { needs: Lack::Thread, reason: "elsewhere".into() };
+    let hold = Hold::new(Lack::Thread, "elsewhere");
     prop::sample::select(vec![
         Event::Judged(vec![hold]),
         Event::Judged(Vec::new()),

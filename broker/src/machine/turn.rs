@@ -76,11 +76,8 @@ fn next_follow_up(record: &Record, ending: &Ending) -> Option<(WakeId, FollowUp,
     let wait = *FOLLOW_UPS
         .get(done as usize)
         .filter(|_| ending.outcome == Outcome::Failed && ending.is_transient)?;
-    let follow_up = FollowUp {
-        wake_id: first.clone(),
-        number: done + 1,
-        turn_id: record.turn_id()?.to_owned(),
-    };
+    let (turn_id, other) = (record.turn_id()?.to_owned(), Default::default());
+    let follow_up = FollowUp { wake_id: first.clone(), number: done + 1, turn_id, other };
     Some((format!("{first}.{}", follow_up.number).parse().ok()?, follow_up, wait))
 }
 

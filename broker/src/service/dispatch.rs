@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::time::Instant;
 
 use ipc::Ticket;
-use ipc::codex::{CodexReport, CodexTask, Errand, Reach};
+use ipc::codex::{CodexReport, CodexTask, Errand, Goal, Reach};
 use ipc::files::FileWatch;
 use ipc::launch::Worker;
 use nix::poll::PollFd;
@@ -141,10 +141,10 @@ impl Dispatchers {
 
     /// What a wake that has to wait for this dispatcher should say.
     pub fn obstacle(&self, to: &Address, is_attempt: bool) -> Option<String> {
-        let dispatcher =
-            self.all.get(&to.worker).filter(|_| matches!(to.worker, Worker::Headless(_)))?;
+        let dispatcher = self.all.get(&to.worker)?;
+        let in_flight = dispatcher.lanes.get(&to.thread).map_or(0, |lane| lane.in_flight.len());
         match &dispatcher.link.problem {
-            Some(why) => Some(format!(
+            Some(why) if matches!(to.worker, Worker::Headless(_)) => Some(format!(
                 "Codex's shared daemon is not running, and we cannot start an app-server ({why}); \
                  start `codex`, and this goes on by itself"
             )),
@@ -152,7 +152,10 @@ impl Dispatchers {
                 "{} headless turns are running, which is the limit; see `codex-waked --max-headless`",
                 self.most_headless
             )),
-            None => None,
+            None if is_attempt && in_flight >= PER_THREAD => Some(format!(
+                "{PER_THREAD} earlier wakes of its thread go first; see `codex-wake list`"
+            )),
+            _ => None,
         }
     }
 
@@ -161,7 +164,10 @@ impl Dispatchers {
     }
 
     pub fn send(&mut self, to: &Address, key: Key, errand: Errand) -> Ticket {
-        self.lane(to).in_flight.insert(key.clone());
+        // A withdrawal takes up no room in the queue.
+        if errand.goal != Goal::Withdraw {
+            self.lane(to).in_flight.insert(key.clone());
+        }
         let dispatcher = self.of(to.worker);
         if !dispatcher.is_away() {
             dispatcher.undecided.insert(key.clone());

@@ -108,7 +108,7 @@ impl Broker {
         };
         let listener = Listener::of(&folder, name);
         let is_arming = matches!(request.action, Action::Arm(_));
-        let (why, failure) = match self.serve_request(inbox, request.action) {
+        let (why, failure) = match self.serve_request(inbox, request.action, listener.is_some()) {
             Ok(Served(key, awaits_codex)) => {
                 // Serving it twice does no harm, so one that cannot be removed is left.
                 let _ = folder.remove(name);
@@ -150,9 +150,14 @@ impl Broker {
         }
     }
 
-    fn serve_request(&mut self, inbox: &Inbox, action: Action) -> Result<Served, Unserved> {
+    fn serve_request(
+        &mut self,
+        inbox: &Inbox,
+        action: Action,
+        is_awaited: bool,
+    ) -> Result<Served, Unserved> {
         match (action, &inbox.drop_dir) {
-            (Action::Arm(arming), _) => self.arm(inbox, *arming),
+            (Action::Arm(arming), _) => self.arm(inbox, *arming, is_awaited),
             (Action::Cancel(id), _) => self.change(inbox, id, Event::Cancel),
             (Action::Archive(id), None) => self.change(inbox, id, Event::Archive),
             (Action::Archive(_), Some(_)) => {
@@ -161,14 +166,14 @@ impl Broker {
         }
     }
 
-    fn arm(&mut self, inbox: &Inbox, arming: Arming) -> Result<Served, Unserved> {
+    fn arm(&mut self, inbox: &Inbox, arming: Arming, is_awaited: bool) -> Result<Served, Unserved> {
         let site = &self.sites[inbox.site];
         arming.check().map_err(Unserved::Refused)?;
-        let origin = (inbox.drop_dir.as_ref()).map(|dir| Origin { drop_dir: dir.to_path_buf() });
+        let origin = (inbox.drop_dir.as_ref()).map(|dir| Origin::new(dir));
         let record = Record::new(arming, origin);
         let key = Key { site: inbox.site, id: record.id.clone() };
         let existing = match self.remembered(&key) {
-            None if site.sandbox_wakes >= limits::SANDBOX_WAKES => {
+            None if site.sandbox_wakes + site.unseen_sandbox_wakes >= limits::SANDBOX_WAKES => {
                 return Err(Unserved::Refused(format!(
                     "this root has {} active wakes from sandboxes, which is the limit; end some with `codex-wake cancel`",
                     limits::SANDBOX_WAKES
@@ -183,12 +188,13 @@ impl Broker {
                 Err(Unserved::Refused(format!("another wake has the id {}; arm it again", key.id)))
             }
             None => {
-                // The wake is durable now, whatever becomes of its first transition.
-                let awaits_codex = self.take_up(&key, record).unwrap_or_else(|_| {
-                    self.agenda.push_back(Job::Reload(key.clone(), Completeness::Complete));
-                    false
-                });
-                Ok(Served(key, awaits_codex))
+                // A request that has waited may have its cancellation right behind it.
+                let taken_up = is_awaited.then(|| self.take_up(&key, record).ok()).flatten();
+                if taken_up.is_none() {
+                    self.sites[key.site].unseen_sandbox_wakes += 1;
+                    self.agenda.push_back(Job::Admit(key.clone()));
+                }
+                Ok(Served(key, taken_up == Some(true)))
             }
         }
     }

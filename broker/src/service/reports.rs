@@ -121,7 +121,10 @@ impl Broker {
                     Some(job) if self.listeners.contains_key(&key) => self.perform(job),
                     job => self.agenda.extend(job),
                 }
-                self.give_verdicts(&key);
+                // A cancellation may have overtaken the inspection, and waits for its own answer.
+                if !self.dispatchers.is_undecided(&key) {
+                    self.give_verdicts(&key);
+                }
             }
         }
     }

@@ -22,6 +22,8 @@ pub struct Site {
     pub wakes: HashMap<WakeId, Entry>,
     /// How many of those came through a drop folder and are active.
     pub sandbox_wakes: usize,
+    /// How many more are in the spool, with a [`super::Job::Admit`] on the agenda.
+    pub unseen_sandbox_wakes: usize,
     /// Wakes whose file has gone, to be put back at the next repair.
     pub missing: Vec<WakeId>,
     /// All that was there at the start has been taken up.
@@ -91,6 +93,7 @@ impl Site {
             spool,
             wakes: HashMap::new(),
             sandbox_wakes: 0,
+            unseen_sandbox_wakes: 0,
             missing: Vec::new(),
             is_ready: false,
             repair_at: None,

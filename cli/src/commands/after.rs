@@ -6,7 +6,7 @@ use crate::duration::{self, Problem};
 use crate::error::{Result, refuse};
 
 pub fn condition(_: &Context, words: &Words, now: Time) -> Result<Condition> {
-    let first = |count: usize| Some(words.words.get(..count)?.join(" "));
+    let first = |count: usize| words.first(count);
     let is_duration = |count| first(count).is_some_and(|text| duration::parse(&text).is_ok());
     let length = match words.condition_length {
         Some(length) => length,

@@ -54,7 +54,7 @@ fn one(context: &Context, owner: &mut Owner, wake_id: WakeId) -> Result<Archived
 
 /// A wake that cannot be archived yet is named, and stops no other.
 pub fn all_terminal(context: &Context) -> Result<Vec<Archived>> {
-    let listing = listing::all(context, false, |mut record| {
+    let listing = listing::all(context, false, |mut record, _| {
         let is_stored = context.root.record_path(record.status, &record.id).exists();
         (record.status.is_terminal() && is_stored)
             .then(|| step(&mut record, Event::Archive, Time::now()).map(|()| record.id))

@@ -6,9 +6,22 @@ use crate::context::Context;
 use crate::error::{Result, refuse};
 use crate::timestamp::{self, Problem};
 
+/// A date, a time and a zone.
+const MOST_WORDS: usize = 3;
+
 pub fn condition(_: &Context, words: &Words, now: Time) -> Result<Condition> {
-    let length = words.condition_length.unwrap_or(1);
-    let text = words.words[..length].join(" ");
+    let read =
+        |count| words.first(count).map(|text| timestamp::parse(&text, now, TimeZone::system));
+    // Without `--`: the fewest words that have a zone, or else the most that are a time at all.
+    let length = words.condition_length.unwrap_or_else(|| {
+        let with_zone = (1..=MOST_WORDS).find(|count| matches!(read(*count), Some(Ok(_))));
+        let without = || {
+            (1..=MOST_WORDS)
+                .rfind(|count| matches!(read(*count), Some(Err(Problem::NoZone { .. }))))
+        };
+        with_zone.or_else(without).unwrap_or(1)
+    });
+    let text = words.first(length).unwrap_or_default();
     match timestamp::parse(&text, now, TimeZone::system) {
         Ok(due) => Ok(Condition {
             predicate: Predicate::due(due),

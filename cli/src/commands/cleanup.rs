@@ -69,7 +69,7 @@ pub fn run(context: &Context, args: &Args) -> Result<Output> {
     let archived_terminal =
         if args.archive_terminal { archive::all_terminal(context)? } else { Vec::new() };
     let now = Time::now();
-    let listing = listing::all(context, true, |record| {
+    let listing = listing::all(context, true, |record, _| {
         let retention_at = record.archived_at.unwrap_or(record.updated_at);
         let is_old = record.status == Status::Archived && now.since(retention_at) >= age;
         let path = context.root.record_path(Status::Archived, &record.id);

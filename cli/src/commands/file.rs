@@ -40,6 +40,10 @@ fn examine(context: &Context, words: &Words) -> Result<(PathBuf, Option<FileStat
         );
     }
     match FileState::of(&context.cwd.join(typed)) {
+        Ok(None) if typed.contains('*') => refuse!(
+            "{} would be taken as a name, not a pattern; name one file, or wait for its folder with `codex-wake changed FOLDER -- PROMPT`",
+            quoted(typed)
+        ),
         Ok(state) => Ok((typed.into(), state)),
         Err(error) => refuse!(
             "{} cannot be watched: {error}; choose another path",

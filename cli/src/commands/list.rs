@@ -1,3 +1,5 @@
+use std::borrow::Cow;
+
 use spool::{Record, json};
 
 use crate::context::Context;
@@ -20,11 +22,13 @@ pub struct Args {
 
 pub fn run(context: &Context, args: &Args) -> Result<Output> {
     if args.json {
-        return list(context, args, json::array_item, |items| {
-            Output::verbatim(json::array(&items))
-        });
+        let render = |record: &Record, content: Option<&[u8]>| {
+            let as_written = content.and_then(Record::as_written);
+            json::array_item(&as_written.map_or_else(|| json::pretty(record).into(), Cow::from))
+        };
+        return list(context, args, render, |items| Output::verbatim(json::array(&items)));
     }
-    let row = |record: &Record| {
+    let row = |record: &Record, _: Option<&[u8]>| {
         let (status, predicate) = (record.status.name(), record.predicate.label("type"));
         [record.id.as_str(), status, predicate, &record.next_attempt_at.to_string()]
             .map(str::to_owned)
@@ -38,12 +42,12 @@ pub fn run(context: &Context, args: &Args) -> Result<Output> {
 fn list<T: Send>(
     context: &Context,
     args: &Args,
-    render: impl Fn(&Record) -> T + Sync,
+    render: impl Fn(&Record, Option<&[u8]>) -> T + Sync,
     print: impl FnOnce(Vec<T>) -> Output,
 ) -> Result<Output> {
-    let listing = listing::all(context, args.archived, |record| {
+    let listing = listing::all(context, args.archived, |record, content| {
         let note = record.obstacle().map(|why| format!("{}: {why}", record.id));
-        (render(&record), (note, record.status.is_active()))
+        (render(&record, content), (note, record.status.is_active()))
     })?;
     let (items, remarks): (Vec<_>, Vec<_>) = listing.items.into_iter().unzip();
     let unmonitored =

@@ -41,7 +41,7 @@ struct Wake {
 }
 
 pub fn run(context: &Context, args: &Args) -> Result<Output> {
-    let listing = listing::all(context, true, |record| Wake {
+    let listing = listing::all(context, true, |record, _| Wake {
         status: record.status,
         predicate: record.predicate.label("type").to_owned(),
         transport: record.target.label("transport").to_owned(),

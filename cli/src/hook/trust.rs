@@ -7,32 +7,31 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 use toml_edit::Document;
 
-/// One entry of `hooks.json`, with the defaults that Codex fills in before it hashes one.
-#[derive(Deserialize, Serialize)]
+/// One entry of `hooks.json`.
+#[derive(Clone, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Handler {
     #[serde(rename = "type")]
     kind: Option<String>,
     command: Option<String>,
-    #[serde(default = "default_timeout")]
-    timeout: u64,
+    timeout: Option<u64>,
     #[serde(default)]
     r#async: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     status_message: Option<String>,
 }
 
-fn default_timeout() -> u64 {
-    600
-}
+const DEFAULT_TIMEOUT: u64 = 600;
 
 impl Handler {
     pub fn runs(&self, command: &str) -> bool {
         self.kind.as_deref() == Some("command") && self.command.as_deref() == Some(command)
     }
 
+    /// Codex fills in its defaults first.
     fn hash(&self) -> String {
-        let identity = serde_json::json!({"event_name": "user_prompt_submit", "hooks": [self]});
+        let filled = Self { timeout: self.timeout.or(Some(DEFAULT_TIMEOUT)), ..self.clone() };
+        let identity = serde_json::json!({"event_name": "user_prompt_submit", "hooks": [filled]});
         format!("sha256:{}", spool::digest(identity.to_string()))
     }
 }

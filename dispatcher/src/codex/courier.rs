@@ -177,7 +177,9 @@ impl Courier {
         self.report(ticket, CodexReport::Inspected(thread.as_ref().map(recorded_facts)));
     }
 
-    async fn start(&mut self, ticket: Ticket, errand: Errand) {
+    async fn start(&mut self, ticket: Ticket, mut errand: Errand) {
+        errand.acknowledged |=
+            errand.goal == Goal::Withdraw && self.rpc.has_added(&errand.prompt.text());
         self.jobs.push(Job {
             ticket,
             errand: errand.clone(),

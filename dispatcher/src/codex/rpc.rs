@@ -1,7 +1,7 @@
 //! Every call that we make to an app-server. Many can be under way at once.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -21,6 +21,7 @@ const PATIENCE: Duration = Duration::from_secs(90);
 /// Codex holds at most this many items in a queue, so one page shows them all.
 const QUEUE_LIMIT: u32 = 100;
 const TURNS_A_PAGE: u32 = 20;
+const ADDS_REMEMBERED: usize = 256;
 const ITEMS_A_PAGE: u32 = 50;
 /// Ends a listing whose cursor goes round in a circle.
 const MOST_PAGES: usize = 1000;
@@ -35,6 +36,8 @@ pub struct Rpc(Rc<RefCell<State>>);
 struct State {
     last_id: u64,
     requests: Vec<String>,
+    /// The latest texts that Codex took. A cancellation can cross our report of one.
+    added: VecDeque<String>,
     waiting: BTreeMap<u64, (Instant, Caller)>,
 }
 
@@ -161,7 +164,15 @@ impl Rpc {
     pub async fn add(&self, thread: &ThreadId, client_id: &str, text: &str) -> Reply<IgnoredAny> {
         let input = [json!({"type": "text", "text": text})];
         let params = json!({"threadId": thread, "clientUserMessageId": client_id, "input": input});
-        self.call("thread/queue/add", params).await
+        let reply = self.call("thread/queue/add", params).await?;
+        let added = &mut self.0.borrow_mut().added;
+        added.push_front(text.to_owned());
+        added.truncate(ADDS_REMEMBERED);
+        Ok(reply)
+    }
+
+    pub fn has_added(&self, text: &str) -> bool {
+        self.0.borrow().added.iter().any(|it| it == text)
     }
 
     pub async fn queue(&self, thread: &ThreadId) -> Reply<Vec<Queued>> {

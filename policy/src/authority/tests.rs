@@ -16,7 +16,7 @@ fn record(drop_dir: Option<&str>, edit: impl FnOnce(&mut Target)) -> Record {
         prompt: "go on".into(),
         idempotency: None,
     };
-    Record::new(arming, drop_dir.map(|dir| Origin { drop_dir: dir.into() }))
+    Record::new(arming, drop_dir.map(|dir| Origin::new(dir.as_ref())))
 }
 
 fn with<T>(root: &str, grants: &[Grant], ask: impl FnOnce(Authority) -> T) -> T {
