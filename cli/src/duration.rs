@@ -80,9 +80,9 @@ pub fn spell(duration: Duration) -> String {
 
 /// To the nearest second, unless it is shorter than one.
 pub fn rounded(duration: Duration) -> Duration {
-    match duration.as_secs() {
-        0 => duration,
-        _ => Duration::from_secs(duration.as_secs_f64().round() as u64),
+    match Duration::from_millis(duration.as_micros().div_ceil(1000) as u64) {
+        short if short.as_secs() == 0 => short,
+        long => Duration::from_secs(long.as_secs_f64().round() as u64),
     }
 }
 

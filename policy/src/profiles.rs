@@ -259,6 +259,7 @@ pub static PANE: Profile = Profile {
     launches: false,
     calls: &[EVERY_ROLE, STAT, READ_LINKS, READ_FILES, LIST_FOLDERS, SPAWN, CONNECT, calls! {
         SYS_pipe2,           Any,                  "a client's output, and its own signal pipe";
+        SYS_fcntl,           OneOf(1, &[F_DUPFD_CLOEXEC]), "its errors go down the same pipe";
         SYS_clock_nanosleep, Any,                  "waiting for Codex to draw a paste";
         SYS_sendmsg,         Any,                  "tmux's protocol";
         SYS_recvmsg,         Any,                  "tmux's protocol";
@@ -266,7 +267,9 @@ pub static PANE: Profile = Profile {
         SYS_fcntl,           OneOf(1, &[F_SETFL]), "which must not block";
         SYS_write,           Any,                  "a client's output";
         SYS_writev,          Any,                  "a client's output";
+        SYS_futex,           Any,                  "libc's one-time set-up in a client";
         SYS_getpid,          Any,                  "a client tells the server who it is";
+        SYS_getuid,          Any,                  "a client tells the server who it is";
     }],
     paths: &[
         path(Run,     Place::Tmux,                      "the one program that it runs"),
