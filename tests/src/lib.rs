@@ -1,1 +1,30 @@
-//! Runs the built programs against real Codex.
+//! A lab that runs the built programs against real Codex, with a scripted model and no network.
+//!
+//! Everything here serves tests, so a failure is a panic that says what was expected.
+
+#![forbid(unsafe_code)]
+
+mod codex;
+mod control;
+mod daemon;
+mod isolation;
+mod lab;
+mod model;
+mod output;
+mod programs;
+mod thread;
+mod tui;
+mod wait;
+mod wake;
+
+pub use codex::{Codex, Hook, Sandbox, Trust};
+pub use control::Control;
+pub use daemon::{Daemon, Role};
+pub use isolation::with_capability;
+pub use lab::Lab;
+pub use model::{Model, Reply, Request};
+pub use output::{Output, Run};
+pub use thread::{Thread, ThreadId, ThreadStatus, TurnStatus};
+pub use tui::Tui;
+pub use wait::{wait_for, wait_until};
+pub use wake::{Phase, Record, Status, Wake};

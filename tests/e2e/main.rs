@@ -1,0 +1,3 @@
+//! The built programs against real Codex with its default settings. Only the model is scripted.
+
+mod lab;

@@ -1,0 +1,47 @@
+# shellcheck shell=bash
+# Prerequisites of tests/run, tests/demo and tests/bench, which source this from the top of the checkout.
+
+readonly codex_version=0.177.4
+readonly pueue_version=4.0.3
+readonly tools=$PWD/target/tools
+
+die() {
+    echo "$0: $*" >&2
+    exit 1
+}
+
+# need PROGRAM:PACKAGE...
+# Root gets the Debian package of each missing program; anyone else gets the command to run.
+need() {
+    local pair packages=()
+    for pair; do
+        PATH=$PATH:/usr/sbin:/sbin command -v "${pair%:*}" >/dev/null || packages+=("${pair#*:}")
+    done
+    ((${#packages[@]})) || return 0
+    if ((EUID != 0)) || ! command -v apt-get >/dev/null; then
+        die "system packages are missing. On Debian, run: sudo apt-get install ${packages[*]}"
+    fi
+    apt-get update -qq
+    DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${packages[@]}"
+}
+
+# What every lab needs: a Rust toolchain, namespaces, tmux and the pinned Codex.
+need_lab() {
+    command -v cargo >/dev/null ||
+        die "cargo is missing. Install rustup, then run: rustup default stable"
+    need cc:build-essential git:git ip:iproute2 mount:mount node:nodejs npm:npm ps:procps \
+        setpriv:util-linux tmux:tmux unshare:util-linux
+    if [[ $("$tools/codex/node_modules/.bin/codex" --version 2>/dev/null) != *" $codex_version" ]]; then
+        npm install --prefix "$tools/codex" --no-audit --no-fund --ignore-scripts --loglevel error \
+            "@openai/codex@$codex_version"
+    fi
+}
+
+need_pueue() {
+    PATH=$PATH:$tools/pueue/bin
+    command -v pueue >/dev/null && return
+    command -v micromamba >/dev/null ||
+        die "pueue is missing. Install micromamba, or run: cargo install --locked pueue@$pueue_version"
+    micromamba create --yes --quiet --root-prefix "$tools/mamba" --prefix "$tools/pueue" \
+        --override-channels --channel conda-forge "pueue=$pueue_version"
+}

@@ -1,0 +1,128 @@
+//! A running `codex-waked` and its processes.
+
+use std::fs::File;
+use std::path::PathBuf;
+use std::process::{Child, Stdio};
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use procfs::process::{Process, Stat, all_processes};
+
+use crate::{Lab, Run, wait_for, wait_until};
+
+#[derive(Clone, Copy, Debug)]
+pub enum Role {
+    Broker,
+    CodexDispatcher,
+}
+
+impl Role {
+    fn process_name(self) -> &'static str {
+        match self {
+            Role::Broker => "cw-broker",
+            Role::CodexDispatcher => "cw-codex",
+        }
+    }
+}
+
+/// Dropping it kills the keeper, as a crash would.
+pub struct Daemon {
+    keeper: Child,
+}
+
+impl Lab {
+    /// Starts `codex-waked` in the repository and waits until it is ready.
+    #[track_caller]
+    pub fn daemon(&self) -> Daemon {
+        self.daemon_with(&[])
+    }
+
+    #[track_caller]
+    pub fn daemon_with(&self, args: &[&str]) -> Daemon {
+        let log = File::options()
+            .create(true)
+            .append(true)
+            .open(self.daemon_log());
+        let mut keeper = self
+            .command("codex-waked")
+            .args(args)
+            .stdout(Stdio::null())
+            .stderr(log.expect("a log file"))
+            .spawn()
+            .expect("to start codex-waked");
+        wait_until("the daemon to be ready", || {
+            assert_eq!(keeper.try_wait().ok(), Some(None), "codex-waked ended");
+            self.codex_wake(&["monitor", "check"]).run().code == Some(0)
+        });
+        Daemon { keeper }
+    }
+
+    /// Where every daemon of this lab logs.
+    pub fn daemon_log(&self) -> PathBuf {
+        self.path("codex-waked.log")
+    }
+}
+
+impl Daemon {
+    /// The keeper and its live descendants, parents first.
+    pub fn processes(&self) -> Vec<Stat> {
+        let live: Vec<Stat> = all_processes()
+            .expect("/proc")
+            .filter_map(|process| live_stat(process.ok()?.pid))
+            .collect();
+        let mut tree = Vec::from_iter(live_stat(self.keeper_pid().as_raw()));
+        let mut visited = 0;
+        while let Some(parent) = tree.get(visited).map(|stat| stat.pid) {
+            tree.extend(live.iter().filter(|stat| stat.ppid == parent).cloned());
+            visited += 1;
+        }
+        tree
+    }
+
+    /// The process that has `role`, once there is one.
+    #[track_caller]
+    pub fn pid_of(&self, role: Role) -> Pid {
+        wait_for(role.process_name(), || {
+            let mut tree = self.processes().into_iter();
+            let stat = tree.find(|stat| stat.comm == role.process_name())?;
+            Some(Pid::from_raw(stat.pid))
+        })
+    }
+
+    /// Sends SIGTERM, and waits until the whole tree has ended.
+    #[track_caller]
+    pub fn stop(self) {
+        self.end_with(Signal::SIGTERM);
+    }
+
+    /// Sends the keeper SIGKILL, and waits until the whole tree has ended.
+    #[track_caller]
+    pub fn crash(self) {
+        self.end_with(Signal::SIGKILL);
+    }
+
+    #[track_caller]
+    fn end_with(self, signal: Signal) {
+        let tree = self.processes();
+        kill(self.keeper_pid(), signal).expect("to signal the keeper");
+        wait_until("the daemon's processes to end", || {
+            tree.iter().all(|stat| live_stat(stat.pid).is_none())
+        });
+    }
+
+    fn keeper_pid(&self) -> Pid {
+        Pid::from_raw(self.keeper.id().cast_signed())
+    }
+}
+
+impl Drop for Daemon {
+    fn drop(&mut self) {
+        self.keeper.kill().ok();
+        self.keeper.wait().ok();
+    }
+}
+
+fn live_stat(pid: i32) -> Option<Stat> {
+    let stat = Process::new(pid).ok()?.stat().ok()?;
+    (stat.state != 'Z').then_some(stat)
+}

@@ -1,0 +1,167 @@
+//! A wake, as its user sees it through the CLI and the model sees it in a prompt.
+
+use std::path::PathBuf;
+use std::thread;
+
+use serde::Deserialize;
+
+use crate::{Lab, Output, Request, Run, Thread, ThreadId, wait_for};
+
+/// The parts of `codex-wake show` that the tests look at.
+#[derive(Debug, Deserialize)]
+pub struct Record {
+    pub id: String,
+    pub status: Status,
+    pub prompt: String,
+    pub predicate: Predicate,
+    pub origin: Option<Origin>,
+    #[serde(default)]
+    pub holds: Vec<Hold>,
+    pub delivery: Option<Delivery>,
+    pub dispatch_result: Option<DispatchResult>,
+    pub events: Vec<Event>,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    Pending,
+    Firing,
+    Submitted,
+    Failed,
+    Cancelled,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Predicate {
+    pub due_at_ms: Option<u64>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Origin {
+    pub drop_dir: PathBuf,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Hold {
+    pub reason: String,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Delivery {
+    pub phase: Phase,
+    pub note: Option<String>,
+    pub outcome: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
+#[serde(rename_all = "lowercase")]
+pub enum Phase {
+    Waiting,
+    Uncertain,
+    Sent,
+    Entered,
+    Withdrawn,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct DispatchResult {
+    pub thread_id: ThreadId,
+    pub turn_id: Option<String>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Event {
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub at_ms: Option<u64>,
+}
+
+impl Record {
+    pub fn phase(&self) -> Option<Phase> {
+        Some(self.delivery.as_ref()?.phase)
+    }
+
+    /// Why the delivery is where it is.
+    pub fn note(&self) -> Option<&str> {
+        self.delivery.as_ref()?.note.as_deref()
+    }
+
+    /// How the woken turn ended.
+    pub fn outcome(&self) -> Option<&str> {
+        self.delivery.as_ref()?.outcome.as_deref()
+    }
+}
+
+pub struct Wake<'lab> {
+    lab: &'lab Lab,
+    pub id: String,
+}
+
+impl<'lab> Wake<'lab> {
+    pub(crate) fn new(lab: &'lab Lab, id: &str) -> Self {
+        let id = id.to_owned();
+        Wake { lab, id }
+    }
+
+    #[track_caller]
+    pub fn record(&self) -> Record {
+        let json = self.show().success();
+        serde_json::from_str(&json).unwrap_or_else(|error| panic!("{error} in {json}"))
+    }
+
+    #[track_caller]
+    pub fn wait_until(&self, what: &str, holds: impl Fn(&Record) -> bool) -> Record {
+        wait_for(&format!("{} to be {what}", self.id), || {
+            Some(self.record()).filter(&holds)
+        })
+    }
+
+    pub fn cancel(&self) -> Output {
+        self.lab.codex_wake(&["cancel", &self.id]).run()
+    }
+
+    /// The opening request of each turn that this wake has caused.
+    pub fn turns(&self) -> Vec<Request> {
+        let requests = self.lab.model().requests().into_iter();
+        requests.filter(|request| self.opens(request)).collect()
+    }
+
+    /// The request that opens this wake's turn, once it has come.
+    #[track_caller]
+    pub fn wait_for_turn(&self) -> Request {
+        let model = self.lab.model();
+        model.wait_for(&self.id, 0, |request| self.opens(request))
+    }
+
+    /// Waits for the delivery to end, and checks that it caused one turn, in `thread`.
+    #[track_caller]
+    pub fn assert_resumes_once(&self, thread: &Thread) -> Request {
+        let turn = self.wait_for_turn();
+        assert_eq!(turn.thread, thread.id, "it woke another thread");
+        let record = self.wait_until("submitted", |record| record.status == Status::Submitted);
+        let woken = record.dispatch_result.map(|result| result.thread_id);
+        assert_eq!(woken.as_ref(), Some(&thread.id));
+        thread.drain();
+        assert_eq!(self.turns().len(), 1, "turns of {}", self.id);
+        turn
+    }
+
+    fn opens(&self, request: &Request) -> bool {
+        request.wake_id() == Some(&self.id) && request.tool_output.is_none()
+    }
+
+    fn show(&self) -> Output {
+        self.lab.codex_wake(&["show", &self.id]).run()
+    }
+}
+
+impl Drop for Wake<'_> {
+    fn drop(&mut self) {
+        if thread::panicking() {
+            let shown = self.show();
+            let words: Vec<&str> = shown.stdout.split_whitespace().collect();
+            eprintln!("--- {}\n{}{}", self.id, words.join(" "), shown.stderr);
+        }
+    }
+}
