@@ -4,11 +4,13 @@ use std::fs::{self, DirBuilder};
 use std::os::unix::fs::{DirBuilderExt, symlink};
 use std::path::{Path, PathBuf};
 
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::control::Page;
-use crate::{Control, Lab, Reply, Run, Thread, ThreadId, programs};
+use crate::{Control, Lab, Reply, Run, Thread, ThreadId, programs, wait_until};
 
 #[derive(Clone, Copy, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -80,6 +82,25 @@ impl<'lab> Codex<'lab> {
 
     pub fn stop(self) {
         self.daemon_command("stop");
+    }
+
+    /// Kills the shared daemon, running turns and all.
+    pub fn crash(self) {
+        #[derive(Deserialize)]
+        struct PidFile {
+            pid: i32,
+        }
+        let text = fs::read_to_string(self.home().join("app-server-daemon/daemon.pid"));
+        let file: PidFile = serde_json::from_str(&text.expect("a pid file")).expect("a pid");
+        let pid = Pid::from_raw(file.pid);
+        kill(pid, Signal::SIGKILL).expect("to signal Codex");
+        wait_until("Codex to end", || kill(pid, None).is_err());
+    }
+
+    /// Restarts the shared daemon, rather than wait the minute after which it unloads a thread.
+    pub fn unload_threads(self) {
+        self.stop();
+        self.start();
     }
 
     fn daemon_command(self, action: &str) {

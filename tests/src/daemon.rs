@@ -3,6 +3,8 @@
 use std::fs::File;
 use std::path::PathBuf;
 use std::process::{Child, Stdio};
+use std::thread::sleep;
+use std::time::Duration;
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -87,6 +89,29 @@ impl Daemon {
             let stat = tree.find(|stat| stat.comm == role.process_name())?;
             Some(Pid::from_raw(stat.pid))
         })
+    }
+
+    /// How often the tree's threads have left a CPU, which each wake-up ends with.
+    pub fn context_switches(&self) -> u64 {
+        let tree = self.processes().into_iter();
+        tree.filter_map(|stat| Process::new(stat.pid).ok()?.tasks().ok())
+            .flatten()
+            .filter_map(|task| {
+                let status = task.ok()?.status().ok()?;
+                Some(status.voluntary_ctxt_switches? + status.nonvoluntary_ctxt_switches?)
+            })
+            .sum()
+    }
+
+    /// Waits until every process sleeps and none has run for a moment.
+    #[track_caller]
+    pub fn wait_until_quiet(&self) {
+        wait_until("the daemon to be quiet", || {
+            let before = self.context_switches();
+            sleep(Duration::from_millis(150));
+            let asleep = self.processes().iter().all(|stat| stat.state == 'S');
+            asleep && self.context_switches() == before
+        });
     }
 
     /// Sends SIGTERM, and waits until the whole tree has ended.

@@ -49,7 +49,7 @@ pub(crate) fn enter() -> Option<PathBuf> {
 }
 
 /// Lets the programs that `spawn` starts have `capability` over the lab, for an ordinary user too.
-pub fn with_capability<T>(capability: Capability, spawn: impl FnOnce() -> T) -> T {
+pub(crate) fn with_capability<T>(capability: Capability, spawn: impl FnOnce() -> T) -> T {
     caps::raise(None, CapSet::Inheritable, capability).expect("to pass a capability on");
     caps::raise(None, CapSet::Ambient, capability).expect("to pass a capability on");
     let spawned = spawn();

@@ -118,6 +118,12 @@ impl<'lab> Thread<'lab> {
         self.call::<Value>("thread/queue/add", params);
     }
 
+    /// Lifts the thread's sandbox, as its user can at any time.
+    pub fn give_full_access(&self) {
+        let params = json!({"sandboxPolicy": {"type": "dangerFullAccess"}});
+        self.call::<Value>("thread/settings/update", params);
+    }
+
     /// Queues a prompt that gets `reply`, and waits until the model has it.
     #[track_caller]
     pub fn start_turn(&self, reply: &Reply) -> Request {

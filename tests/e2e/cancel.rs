@@ -1,0 +1,133 @@
+//! `cancel` tells the truth: exit 0 means no turn, and exit 2 means exactly one.
+
+use std::fs;
+use std::thread::{scope, sleep};
+use std::time::Duration;
+
+use codex_wake_tests::{Lab, Phase, Reply, Status};
+
+#[test]
+fn cancelling_a_queued_wake_takes_it_out_of_the_queue() {
+    Lab::test(|lab| {
+        let _daemon = lab.daemon();
+        let thread = lab.codex().new_thread();
+        thread.start_turn(&Reply::Hold("busy".into()));
+        thread.enqueue("users", "the user's next message");
+        let wake = lab.arm(&thread.id, &["after", "1ms"]);
+        wake.wait_until("queued", |record| record.phase() == Some(Phase::Sent));
+        assert_eq!(thread.queue(), ["users", &wake.id]);
+
+        wake.cancel().success();
+
+        assert_eq!(thread.queue(), ["users"]);
+        assert_eq!(wake.record().status, Status::Cancelled);
+        lab.model().release();
+        thread.drain();
+        assert!(wake.turns().is_empty());
+    });
+}
+
+#[test]
+fn a_wake_whose_turn_has_begun_cannot_be_cancelled() {
+    Lab::test(|lab| {
+        let _daemon = lab.daemon();
+        let thread = lab.codex().new_thread();
+        lab.model().on_wake(|_| Reply::Hold("working".into()));
+        let wake = lab.arm(&thread.id, &["after", "1ms"]);
+        wake.wait_for_turn();
+
+        assert_eq!(wake.cancel().code, Some(2));
+
+        lab.model().release();
+        wake.assert_resumes_once(&thread);
+    });
+}
+
+#[test]
+fn cancel_races_delivery_without_the_hook() {
+    Lab::test(race);
+}
+
+#[test]
+fn cancel_races_delivery_with_the_hook() {
+    Lab::test(|lab| {
+        lab.codex().install_hook();
+        race(lab);
+    });
+}
+
+fn race(lab: &Lab) {
+    const ROUNDS: usize = 30;
+    let _daemon = lab.daemon();
+    let thread = lab.codex().new_thread();
+    let mut handicap = Handicap::default();
+    let (mut cancelled, mut delivered) = (Vec::new(), Vec::new());
+
+    for round in 0..ROUNDS {
+        let trigger = format!("done-{round}");
+        let wake = lab.arm(&thread.id, &["file", &trigger]);
+        let (trigger_delay, cancel_delay) = handicap.delays();
+        let cancel = scope(|scope| {
+            scope.spawn(|| {
+                sleep(trigger_delay);
+                fs::write(lab.repo().join(&trigger), "").unwrap();
+            });
+            sleep(cancel_delay);
+            wake.cancel()
+        });
+        eprintln!("{handicap:?}: {cancel:?}");
+
+        match cancel.code {
+            Some(0) => {
+                thread.drain();
+                handicap.delay_cancel();
+                cancelled.push(wake);
+            }
+            Some(2) => {
+                wake.assert_resumes_once(&thread);
+                handicap.delay_trigger();
+                delivered.push(wake);
+            }
+            _ => panic!("{cancel:?}"),
+        }
+    }
+
+    assert!(!cancelled.is_empty(), "cancel never won");
+    assert!(!delivered.is_empty(), "delivery never won");
+    for wake in &cancelled {
+        assert_eq!(wake.record().status, Status::Cancelled);
+        assert_eq!(wake.turns().len(), 0, "turns of {}", wake.id);
+    }
+    for wake in &delivered {
+        assert_eq!(wake.turns().len(), 1, "turns of {}", wake.id);
+    }
+}
+
+/// Holds back the last round's winner, so the race stays close on a machine of any speed.
+/// The step doubles while one side keeps winning.
+#[derive(Debug, Default)]
+struct Handicap {
+    cancel_after_ms: i64,
+    step_ms: i64,
+}
+
+impl Handicap {
+    fn delay_cancel(&mut self) {
+        self.step_ms = (self.step_ms * 2).clamp(1, 250);
+        self.cancel_after_ms += self.step_ms;
+    }
+
+    fn delay_trigger(&mut self) {
+        self.step_ms = (self.step_ms * 2).clamp(-250, -1);
+        self.cancel_after_ms += self.step_ms;
+    }
+
+    /// For the trigger and for the cancel.
+    fn delays(&self) -> (Duration, Duration) {
+        let positive = |ms: i64| Duration::from_millis(ms.try_into().unwrap_or(0));
+        (
+            positive(-self.cancel_after_ms),
+            positive(self.cancel_after_ms),
+        )
+    }
+}

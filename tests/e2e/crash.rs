@@ -1,0 +1,101 @@
+//! Whichever process is killed at whichever step of a delivery, there is exactly one turn.
+//!
+//! strace kills the process as it enters its Nth call of one kind. A sweep raises N until a
+//! delivery ends without reaching it.
+
+use std::fs;
+
+use codex_wake_tests::{Lab, Phase, Reply, Role, Tripwire};
+
+const QUICK_RETRY: &[&str] = &["--ack-timeout", "1"];
+
+/// `at_least` is how many such calls a delivery is known to make, so the kills must have landed.
+fn sweep(lab: &Lab, role: Role, syscall: &str, at_least: usize) {
+    let thread = lab.codex().new_thread();
+    let mut wakes = Vec::new();
+    for nth in 1.. {
+        // A new daemon each time, so that no restart is slowed by backoff.
+        let daemon = lab.daemon_with(QUICK_RETRY);
+        let trigger = format!("{syscall}-{nth}");
+        let wake = lab.arm(&thread.id, &["file", &trigger]);
+        daemon.pid_of(Role::CodexDispatcher);
+        daemon.wait_until_quiet();
+        let tripwire = Tripwire::set(lab, daemon.pid_of(role), syscall, nth);
+
+        fs::write(lab.repo().join(trigger), "").unwrap();
+        wake.assert_resumes_once(&thread);
+
+        let killed = tripwire.remove();
+        daemon.stop();
+        wakes.push(wake);
+        if !killed {
+            break;
+        }
+    }
+
+    let kills = wakes.len() - 1;
+    eprintln!("{role:?} was killed at {kills} calls of {syscall}");
+    assert!(kills >= at_least, "only {kills} kills landed");
+    // Each later daemon had the chance to repeat an earlier wake.
+    for wake in &wakes {
+        assert_eq!(wake.turns().len(), 1, "turns of {}", wake.id);
+    }
+}
+
+#[test]
+fn the_broker_is_killed_at_each_sync() {
+    Lab::test(|lab| sweep(lab, Role::Broker, "fsync", 4));
+}
+
+#[test]
+fn the_broker_is_killed_at_each_sync_with_the_hook() {
+    Lab::test(|lab| {
+        lab.codex().install_hook();
+        sweep(lab, Role::Broker, "fsync", 4);
+    });
+}
+
+#[test]
+fn the_broker_is_killed_at_each_rename() {
+    Lab::test(|lab| sweep(lab, Role::Broker, "renameat", 2));
+}
+
+#[test]
+fn the_broker_is_killed_at_each_unlink() {
+    Lab::test(|lab| sweep(lab, Role::Broker, "unlinkat", 2));
+}
+
+#[test]
+fn the_broker_is_killed_at_each_message_to_a_worker() {
+    Lab::test(|lab| sweep(lab, Role::Broker, "sendmsg", 1));
+}
+
+#[test]
+fn the_dispatcher_is_killed_at_each_write_to_codex() {
+    Lab::test(|lab| sweep(lab, Role::CodexDispatcher, "sendto", 3));
+}
+
+#[test]
+fn the_dispatcher_is_killed_at_each_report_to_the_broker() {
+    Lab::test(|lab| sweep(lab, Role::CodexDispatcher, "sendmsg", 2));
+}
+
+#[test]
+fn the_whole_daemon_is_killed_while_a_wake_is_queued() {
+    Lab::test(|lab| {
+        let daemon = lab.daemon_with(QUICK_RETRY);
+        let thread = lab.codex().new_thread();
+        thread.start_turn(&Reply::Hold("busy".into()));
+        let wake = lab.arm(&thread.id, &["after", "1ms"]);
+        wake.wait_until("queued", |record| record.phase() == Some(Phase::Sent));
+
+        daemon.crash();
+        lab.model().release();
+        wake.wait_for_turn();
+        // By the time the daemon is back, the wake's turn is no longer the newest.
+        thread.drain();
+        let _daemon = lab.daemon_with(QUICK_RETRY);
+
+        wake.assert_resumes_once(&thread);
+    });
+}

@@ -1,0 +1,3 @@
+//! The benchmark's floor for starting a program.
+
+fn main() {}
