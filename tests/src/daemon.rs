@@ -1,7 +1,7 @@
 //! A running `codex-waked` and its processes.
 
 use std::fs::File;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Stdio};
 use std::thread::sleep;
 use std::time::Duration;
@@ -41,6 +41,11 @@ impl Lab {
 
     #[track_caller]
     pub fn daemon_with(&self, args: &[&str]) -> Daemon {
+        self.daemon_in(&self.repo(), args)
+    }
+
+    #[track_caller]
+    pub fn daemon_in(&self, repo: &Path, args: &[&str]) -> Daemon {
         let log = File::options()
             .create(true)
             .append(true)
@@ -48,13 +53,15 @@ impl Lab {
         let mut keeper = self
             .command("codex-waked")
             .args(args)
+            .current_dir(repo)
             .stdout(Stdio::null())
             .stderr(log.expect("a log file"))
             .spawn()
             .expect("to start codex-waked");
         wait_until("the daemon to be ready", || {
             assert_eq!(keeper.try_wait().ok(), Some(None), "codex-waked ended");
-            self.codex_wake(&["monitor", "check"]).run().code == Some(0)
+            let mut check = self.codex_wake(&["monitor", "check"]);
+            check.current_dir(repo).run().code == Some(0)
         });
         Daemon { keeper }
     }

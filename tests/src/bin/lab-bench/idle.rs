@@ -1,0 +1,46 @@
+//! What waiting costs.
+
+use std::thread::sleep;
+use std::time::Duration;
+
+use codex_wake_tests::Lab;
+use procfs::process::Process;
+
+use crate::measure::{Report, Target};
+use crate::repo::Repo;
+use crate::scripted_codex::ScriptedCodex;
+
+/// Longer than any polling interval that the daemon has.
+const WATCHED: Duration = Duration::from_secs(30);
+
+pub fn idle(lab: &Lab, report: &mut Report) {
+    let codex = ScriptedCodex::start(lab);
+    let repo = Repo::with_scripted_thread(lab, "idle", &codex);
+    let daemon = repo.daemon();
+    for number in 0..50 {
+        repo.arm_timer();
+        repo.arm(&["file", &format!("done-{number}")]);
+    }
+    daemon.wait_until_quiet();
+
+    let before = daemon.context_switches();
+    sleep(WATCHED);
+    let switches = daemon.context_switches().abs_diff(before);
+
+    let mut total_mib = 0.0;
+    for stat in daemon.processes() {
+        let mib = pss_bytes(stat.pid) as f64 / f64::from(1 << 20);
+        println!("   {:<52} PSS {mib:5.2} MiB", stat.comm);
+        total_mib += mib;
+    }
+    let what = format!("context switches in {WATCHED:?}");
+    report.figure(&what, switches as f64, "", Target::must_reach(0.0));
+    let target = Target::must_reach(6.0).with_aim(3.0);
+    report.figure("PSS of the whole tree", total_mib, " MiB", target);
+}
+
+fn pss_bytes(pid: i32) -> u64 {
+    let rollup = Process::new(pid).and_then(|process| process.smaps_rollup());
+    let maps = rollup.expect("the memory of a process").memory_map_rollup;
+    maps.iter().map(|map| map.extension.map["Pss"]).sum()
+}

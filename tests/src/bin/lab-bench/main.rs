@@ -1,0 +1,58 @@
+//! The product beside its peers, measured in turns within one run. Run it with `tests/bench`.
+
+mod bare_client;
+mod commands;
+mod idle;
+mod latency;
+mod measure;
+mod pueue;
+mod repo;
+mod scripted_codex;
+mod trigger;
+
+use std::env;
+use std::process::ExitCode;
+
+use codex_wake_tests::Lab;
+
+use measure::Report;
+
+type Row = fn(&Lab, &mut Report);
+
+const ROWS: [(&str, Row); 6] = [
+    ("From the event to our queue add", latency::to_queue_add),
+    (
+        "From the event to real Codex's model request",
+        latency::to_model_request,
+    ),
+    ("Arming a wake", commands::arm),
+    ("Listing, showing and cancelling", commands::manage),
+    ("The hook on an ordinary prompt", commands::hook),
+    ("Idle with 100 timer and file wakes", idle::idle),
+];
+
+fn main() -> ExitCode {
+    let all = 1..=ROWS.len();
+    let chosen: Option<Vec<usize>> = env::args()
+        .skip(1)
+        .map(|arg| arg.parse().ok().filter(|row| all.contains(row)))
+        .collect();
+    let Some(chosen) = chosen else {
+        eprintln!(
+            "usage: tests/bench [ROW...], with rows from 1 to {}",
+            ROWS.len()
+        );
+        return ExitCode::from(2);
+    };
+    Lab::main(|lab| {
+        measure::print_machine();
+        let mut report = Report::default();
+        for (number, (title, row)) in all.zip(ROWS) {
+            if chosen.is_empty() || chosen.contains(&number) {
+                println!("\n{number}. {title}");
+                row(lab, &mut report);
+            }
+        }
+        report.print_summary();
+    })
+}
