@@ -66,8 +66,8 @@ impl ScriptedCodex {
         let mut threads = self.threads.lock().expect("a healthy server");
         let id = ThreadId::new(&format!("00000000-0000-7000-8000-{:012}", threads.len()));
         let rollout = self.sessions.join(format!("rollout-{id}.jsonl"));
-        let line = json!({"type": "turn_context",
-            "payload": {"cwd": cwd, "sandbox_policy": {"type": "workspace-write"}}});
+        let line = json!({"type": "turn_context", "payload": {"cwd": cwd,
+            "permission_profile": {"type": "managed", "file_system": {"type": "restricted"}}}});
         fs::write(&rollout, format!("{line}\n")).expect("a rollout");
         let cwd = cwd.to_owned();
         threads.push(Thread {
