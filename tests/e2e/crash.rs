@@ -25,6 +25,7 @@ fn sweep(lab: &Lab, role: Role, syscall: &str, at_least: usize) {
         fs::write(lab.repo().join(trigger), "").unwrap();
         wake.assert_resumes_once(&thread);
 
+        daemon.wait_until_quiet();
         let killed = tripwire.remove();
         daemon.stop();
         wakes.push(wake);
@@ -67,17 +68,12 @@ fn the_broker_is_killed_at_each_unlink() {
 
 #[test]
 fn the_broker_is_killed_at_each_message_to_a_worker() {
-    Lab::test(|lab| sweep(lab, Role::Broker, "sendmsg", 1));
+    Lab::test(|lab| sweep(lab, Role::Broker, "sendto", 1));
 }
 
 #[test]
-fn the_dispatcher_is_killed_at_each_write_to_codex() {
-    Lab::test(|lab| sweep(lab, Role::CodexDispatcher, "sendto", 3));
-}
-
-#[test]
-fn the_dispatcher_is_killed_at_each_report_to_the_broker() {
-    Lab::test(|lab| sweep(lab, Role::CodexDispatcher, "sendmsg", 2));
+fn the_dispatcher_is_killed_at_each_message_to_codex_or_the_broker() {
+    Lab::test(|lab| sweep(lab, Role::CodexDispatcher, "sendto", 5));
 }
 
 #[test]
