@@ -4,7 +4,7 @@ use std::fs;
 use std::thread::{scope, sleep};
 use std::time::Duration;
 
-use codex_wake_tests::{Lab, Phase, Reply, Status};
+use codex_wake_tests::{Lab, Output, Phase, Reply, Run, Status, Thread, Wake, wait_until};
 
 #[test]
 fn cancelling_a_queued_wake_takes_it_out_of_the_queue() {
@@ -40,6 +40,59 @@ fn a_wake_whose_turn_has_begun_cannot_be_cancelled() {
 
         lab.model().release();
         wake.assert_resumes_once(&thread);
+    });
+}
+
+/// Arms, fires and cancels a wake before Codex has answered anything about it.
+fn cancel_in_flight<'lab>(lab: &'lab Lab, thread: &Thread, trigger: &str) -> (Wake<'lab>, Output) {
+    scope(|scope| {
+        let (wake, cancel) = lab.codex().while_frozen(|| {
+            let wake = lab.arm(&thread.id, &["file", trigger]);
+            wait_until("the daemon to see it", || lab.daemon_log().contains(&wake.id));
+            fs::write(lab.repo().join(trigger), "").unwrap();
+            wake.wait_until("in flight", |record| record.phase() == Some(Phase::Uncertain));
+            let mut command = lab.codex_wake(&["cancel", &wake.id]);
+            let cancel = scope.spawn(move || command.run());
+            wake.wait_until("cancelled", |record| record.status == Status::Cancelled);
+            (wake, cancel)
+        });
+        (wake, cancel.join().unwrap())
+    })
+}
+
+#[test]
+fn a_cancel_waits_for_codex_to_say_whether_it_came_in_time() {
+    Lab::test(|lab| {
+        let _daemon = lab.daemon();
+        let thread = lab.codex().new_thread();
+        // The first delivery connects the dispatcher.
+        lab.arm(&thread.id, &["after", "1ms"]).assert_resumes_once(&thread);
+
+        for round in 0..3 {
+            let (wake, cancel) = cancel_in_flight(lab, &thread, &format!("done-{round}"));
+            thread.drain();
+            let result = (cancel.code, wake.turns().len());
+            assert!(matches!(result, (Some(0), 0) | (Some(2), 1)), "exit and turns: {result:?}");
+        }
+    });
+}
+
+#[test]
+fn wakes_cancelled_in_flight_do_not_hold_up_the_next() {
+    Lab::test(|lab| {
+        lab.codex().install_hook();
+        let _daemon = lab.daemon_with(&["--ack-timeout", "600"]);
+        let thread = lab.codex().new_thread();
+        lab.arm(&thread.id, &["after", "1ms"]).assert_resumes_once(&thread);
+
+        // More than the daemon has in flight to one thread at a time.
+        for round in 0..10 {
+            let (wake, cancel) = cancel_in_flight(lab, &thread, &format!("done-{round}"));
+            thread.drain();
+            assert_eq!((cancel.code, wake.turns().len()), (Some(0), 0));
+        }
+
+        lab.arm(&thread.id, &["after", "1ms"]).assert_resumes_once(&thread);
     });
 }
 
@@ -125,9 +178,6 @@ impl Handicap {
     /// For the trigger and for the cancel.
     fn delays(&self) -> (Duration, Duration) {
         let positive = |ms: i64| Duration::from_millis(ms.try_into().unwrap_or(0));
-        (
-            positive(-self.cancel_after_ms),
-            positive(self.cancel_after_ms),
-        )
+        (positive(-self.cancel_after_ms), positive(self.cancel_after_ms))
     }
 }

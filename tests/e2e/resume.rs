@@ -13,8 +13,7 @@ fn the_hook_hands_the_resumed_agent_its_prompt() {
         lab.codex().install_hook();
         let _daemon = lab.daemon();
         let tui = lab.tui();
-        lab.model()
-            .on_wake(|_| Reply::Say("The log is clean".into()));
+        lab.model().on_wake(|_| Reply::Say("The log is clean".into()));
 
         let (thread, armed) = tui.run(ARM);
         let wake = lab.wake(&armed.success());

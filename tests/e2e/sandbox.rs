@@ -34,9 +34,7 @@ fn a_wake_armed_with_no_daemon_is_delivered_once_one_starts() {
     Lab::test(|lab| {
         let thread = lab.codex().new_thread();
 
-        let armed = thread
-            .run("codex-wake after 1ms -- check the log")
-            .success();
+        let armed = thread.run("codex-wake after 1ms -- check the log").success();
         let wake = lab.wake(&armed);
         assert!(armed.contains("codex-waked"), "no warning in {armed:?}");
         assert!(thread.run("codex-wake list").success().contains(&wake.id));

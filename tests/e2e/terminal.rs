@@ -37,9 +37,8 @@ fn a_draft_is_left_intact() {
         tui.wait_for_text(&wake.id);
 
         tui.press("Enter");
-        lab.model().wait_for("the draft, unchanged", 0, |request| {
-            request.prompt == "half of a thought"
-        });
+        lab.model()
+            .wait_for("the draft, unchanged", 0, |request| request.prompt == "half of a thought");
     });
 }
 

@@ -71,8 +71,7 @@ impl<'lab> Codex<'lab> {
     }
 
     pub fn socket(self) -> PathBuf {
-        self.home()
-            .join("app-server-control/app-server-control.sock")
+        self.home().join("app-server-control/app-server-control.sock")
     }
 
     /// Starts the shared daemon unless it runs, as the first TUI would.
@@ -86,15 +85,27 @@ impl<'lab> Codex<'lab> {
 
     /// Kills the shared daemon, running turns and all.
     pub fn crash(self) {
+        let pid = self.pid();
+        kill(pid, Signal::SIGKILL).expect("to signal Codex");
+        wait_until("Codex to end", || kill(pid, None).is_err());
+    }
+
+    /// Keeps the shared daemon from answering during `body`, as a loaded machine might.
+    pub fn while_frozen<T>(self, body: impl FnOnce() -> T) -> T {
+        kill(self.pid(), Signal::SIGSTOP).expect("to signal Codex");
+        let result = body();
+        kill(self.pid(), Signal::SIGCONT).expect("to signal Codex");
+        result
+    }
+
+    fn pid(self) -> Pid {
         #[derive(Deserialize)]
         struct PidFile {
             pid: i32,
         }
         let text = fs::read_to_string(self.home().join("app-server-daemon/daemon.pid"));
         let file: PidFile = serde_json::from_str(&text.expect("a pid file")).expect("a pid");
-        let pid = Pid::from_raw(file.pid);
-        kill(pid, Signal::SIGKILL).expect("to signal Codex");
-        wait_until("Codex to end", || kill(pid, None).is_err());
+        Pid::from_raw(file.pid)
     }
 
     /// Restarts the shared daemon, rather than wait the minute after which it unloads a thread.

@@ -1,7 +1,7 @@
 //! A running `codex-waked` and its processes.
 
-use std::fs::File;
-use std::path::{Path, PathBuf};
+use std::fs::{self, File};
+use std::path::Path;
 use std::process::{Child, Stdio};
 use std::thread::sleep;
 use std::time::Duration;
@@ -11,6 +11,8 @@ use nix::unistd::Pid;
 use procfs::process::{Process, Stat, all_processes};
 
 use crate::{Lab, Run, wait_for, wait_until};
+
+const LOG_FILE: &str = "codex-waked.log";
 
 #[derive(Clone, Copy, Debug)]
 pub enum Role {
@@ -46,10 +48,7 @@ impl Lab {
 
     #[track_caller]
     pub fn daemon_in(&self, repo: &Path, args: &[&str]) -> Daemon {
-        let log = File::options()
-            .create(true)
-            .append(true)
-            .open(self.daemon_log());
+        let log = File::options().create(true).append(true).open(self.path(LOG_FILE));
         let mut keeper = self
             .command("codex-waked")
             .args(args)
@@ -66,9 +65,9 @@ impl Lab {
         Daemon { keeper }
     }
 
-    /// Where every daemon of this lab logs.
-    pub fn daemon_log(&self) -> PathBuf {
-        self.path("codex-waked.log")
+    /// What the daemons of this lab have logged.
+    pub fn daemon_log(&self) -> String {
+        fs::read_to_string(self.path(LOG_FILE)).unwrap_or_default()
     }
 }
 

@@ -166,7 +166,7 @@ impl Lab {
 impl Drop for Lab {
     fn drop(&mut self) {
         if thread::panicking() {
-            let log = fs::read_to_string(self.daemon_log()).unwrap_or_default();
+            let log = self.daemon_log();
             eprintln!("--- codex-waked\n{log}--- model requests");
             for request in self.model.requests().iter().rev().take(8).rev() {
                 eprintln!("{request:?}");

@@ -140,9 +140,8 @@ impl Model {
     #[track_caller]
     pub fn wait_for(&self, what: &str, skip: usize, matches: impl Fn(&Request) -> bool) -> Request {
         let find = |state: &State| state.requests[skip..].iter().find(|r| matches(r)).cloned();
-        let waited = self
-            .changed
-            .wait_timeout_while(self.state(), PATIENCE, |state| find(state).is_none());
+        let waited =
+            self.changed.wait_timeout_while(self.state(), PATIENCE, |state| find(state).is_none());
         let found = find(&waited.expect("a healthy model").0);
         match found {
             Some(request) => request,

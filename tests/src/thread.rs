@@ -167,10 +167,6 @@ impl<'lab> Thread<'lab> {
         let code = header
             .lines()
             .find_map(|line| line.strip_prefix("Process exited with code ")?.parse().ok());
-        Output {
-            code,
-            stdout: text.to_owned(),
-            stderr: String::new(),
-        }
+        Output { code, stdout: text.to_owned(), stderr: String::new() }
     }
 }

@@ -29,10 +29,7 @@ impl Tripwire {
             .stderr(fs::File::create(&log).expect("a log file"));
         // The daemon's processes cannot be traced by their own user.
         let strace = isolation::with_capability(Capability::CAP_SYS_PTRACE, || strace.spawn());
-        let tripwire = Tripwire {
-            strace: strace.expect("strace"),
-            log,
-        };
+        let tripwire = Tripwire { strace: strace.expect("strace"), log };
         wait_until("strace to attach", || tripwire.log().contains("attached"));
         tripwire
     }

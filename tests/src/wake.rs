@@ -112,9 +112,7 @@ impl<'lab> Wake<'lab> {
 
     #[track_caller]
     pub fn wait_until(&self, what: &str, holds: impl Fn(&Record) -> bool) -> Record {
-        wait_for(&format!("{} to be {what}", self.id), || {
-            Some(self.record()).filter(&holds)
-        })
+        wait_for(&format!("{} to be {what}", self.id), || Some(self.record()).filter(&holds))
     }
 
     pub fn cancel(&self) -> Output {

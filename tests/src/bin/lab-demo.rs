@@ -47,19 +47,16 @@ fn main() -> ExitCode {
         let record = wake.record();
         let time = |ms: Option<u64>| UNIX_EPOCH + Duration::from_millis(ms.expect("a time"));
         let due = time(record.predicate.due_at_ms);
-        let mut timeline = vec![
-            (turn_ended, "(the first turn has ended)"),
-            (turn.at, "(the model has the wake)"),
-        ];
+        let mut timeline =
+            vec![(turn_ended, "(the first turn has ended)"), (turn.at, "(the model has the wake)")];
         timeline.extend(record.events.iter().map(|e| (time(e.at_ms), &*e.kind)));
         timeline.sort_by_key(|(at, _)| *at);
         for (at, what) in timeline {
             match at.duration_since(due) {
                 Ok(late) => println!("{:>6}  {what}", format!("+{}", late.as_millis())),
-                Err(early) => println!(
-                    "{:>6}  {what}",
-                    format!("-{}", early.duration().as_millis())
-                ),
+                Err(early) => {
+                    println!("{:>6}  {what}", format!("-{}", early.duration().as_millis()))
+                }
             }
         }
         println!("\nThe agent was resumed once.");

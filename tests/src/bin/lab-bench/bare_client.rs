@@ -24,9 +24,7 @@ impl Watch {
             Trigger::File(path) => {
                 let inotify = Inotify::init(InitFlags::IN_CLOEXEC).expect("inotify");
                 let dir = path.parent().expect("a folder");
-                inotify
-                    .add_watch(dir, AddWatchFlags::IN_CREATE)
-                    .expect("a watch");
+                inotify.add_watch(dir, AddWatchFlags::IN_CREATE).expect("a watch");
                 Box::new(inotify)
             }
             Trigger::Exit(child) => {
@@ -36,9 +34,7 @@ impl Watch {
                 let timer = TimerFd::new(ClockId::CLOCK_REALTIME, TimerFlags::TFD_CLOEXEC);
                 let timer = timer.expect("a timer");
                 let at = Expiration::OneShot(since_epoch(*due).into());
-                timer
-                    .set(at, TimerSetTimeFlags::TFD_TIMER_ABSTIME)
-                    .expect("a timer");
+                timer.set(at, TimerSetTimeFlags::TFD_TIMER_ABSTIME).expect("a timer");
                 Box::new(timer)
             }
         })

@@ -59,18 +59,11 @@ pub fn arm(lab: &Lab, report: &mut Report) {
             ("pueue add, none waiting", &mut pueue_add),
             ("arm, none waiting", &mut || arm_once(&empty)),
             ("arm, 100,000 waiting", &mut || arm_once(&full)),
-            ("arm by drop folder, none waiting", &mut || {
-                arm_sandboxed(&empty)
-            }),
-            ("arm by drop folder, 100,000 waiting", &mut || {
-                arm_sandboxed(&full)
-            }),
+            ("arm by drop folder, none waiting", &mut || arm_sandboxed(&empty)),
+            ("arm by drop folder, 100,000 waiting", &mut || arm_sandboxed(&full)),
         ],
     );
-    assert!(
-        empty.dir.join(".codex-wake").exists(),
-        "no drop folder was used"
-    );
+    assert!(empty.dir.join(".codex-wake").exists(), "no drop folder was used");
     for ours in [none, many] {
         report.ratio(&ours, &peer, Target::must_reach(0.8).with_aim(0.5));
     }

@@ -72,9 +72,7 @@ pub fn to_model_request(lab: &Lab, report: &mut Report) {
     let until_requested = |text: &str, start: &mut dyn FnMut() -> SystemTime| {
         let earlier = lab.model().requests().len();
         let started = start();
-        let request = lab
-            .model()
-            .wait_for(text, earlier, |r| r.prompt.contains(text));
+        let request = lab.model().wait_for(text, earlier, |r| r.prompt.contains(text));
         thread.wait_until_idle();
         // Codex is still storing the turn when it reports the thread idle.
         sleep(Duration::from_millis(100));
@@ -94,9 +92,7 @@ pub fn to_model_request(lab: &Lab, report: &mut Report) {
     };
     let mut codex_queue = || {
         let mut command = lab.command(lab.which("codex"));
-        command
-            .args(["queue", "--message", "queued", "--thread"])
-            .arg(&thread.id);
+        command.args(["queue", "--message", "queued", "--thread"]).arg(&thread.id);
         until_requested("queued", &mut || {
             let started = SystemTime::now();
             command.run().success();

@@ -21,10 +21,7 @@ type Row = fn(&Lab, &mut Report);
 
 const ROWS: [(&str, Row); 6] = [
     ("From the event to our queue add", latency::to_queue_add),
-    (
-        "From the event to real Codex's model request",
-        latency::to_model_request,
-    ),
+    ("From the event to real Codex's model request", latency::to_model_request),
     ("Arming a wake", commands::arm),
     ("Listing, showing and cancelling", commands::manage),
     ("The hook on an ordinary prompt", commands::hook),
@@ -33,15 +30,10 @@ const ROWS: [(&str, Row); 6] = [
 
 fn main() -> ExitCode {
     let all = 1..=ROWS.len();
-    let chosen: Option<Vec<usize>> = env::args()
-        .skip(1)
-        .map(|arg| arg.parse().ok().filter(|row| all.contains(row)))
-        .collect();
+    let chosen: Option<Vec<usize>> =
+        env::args().skip(1).map(|arg| arg.parse().ok().filter(|row| all.contains(row))).collect();
     let Some(chosen) = chosen else {
-        eprintln!(
-            "usage: tests/bench [ROW...], with rows from 1 to {}",
-            ROWS.len()
-        );
+        eprintln!("usage: tests/bench [ROW...], with rows from 1 to {}", ROWS.len());
         return ExitCode::from(2);
     };
     Lab::main(|lab| {

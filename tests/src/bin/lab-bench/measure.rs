@@ -67,31 +67,19 @@ pub struct Target {
 
 impl Target {
     pub const fn must_reach(bound: f64) -> Target {
-        Target {
-            must_reach: Some(bound),
-            aim: None,
-        }
+        Target { must_reach: Some(bound), aim: None }
     }
 
     pub const fn aim(bound: f64) -> Target {
-        Target {
-            must_reach: None,
-            aim: Some(bound),
-        }
+        Target { must_reach: None, aim: Some(bound) }
     }
 
     pub const fn with_aim(self, bound: f64) -> Target {
-        Target {
-            aim: Some(bound),
-            ..self
-        }
+        Target { aim: Some(bound), ..self }
     }
 
     /// A figure that is only reported.
-    pub const NONE: Target = Target {
-        must_reach: None,
-        aim: None,
-    };
+    pub const NONE: Target = Target { must_reach: None, aim: None };
 }
 
 #[derive(Default)]
@@ -120,10 +108,7 @@ impl Report {
             let Some(bound) = bound else { continue };
             let holds = value <= bound;
             verdicts.push(holds);
-            print!(
-                "; {kind} {bound}{unit}: {}",
-                if holds { "holds" } else { "MISSED" }
-            );
+            print!("; {kind} {bound}{unit}: {}", if holds { "holds" } else { "MISSED" });
         }
         println!();
     }

@@ -43,10 +43,7 @@ impl ScriptedCodex {
         let listener = UnixListener::bind(&socket).expect("Codex's socket to be free");
         let (added, adds) = channel();
         let threads = Arc::<Mutex<Vec<Thread>>>::default();
-        let server = Server {
-            threads: threads.clone(),
-            added,
-        };
+        let server = Server { threads: threads.clone(), added };
         thread::spawn(move || {
             for stream in listener.incoming().flatten() {
                 let server = server.clone();
@@ -54,12 +51,7 @@ impl ScriptedCodex {
                 thread::spawn(move || server.serve(stream).ok());
             }
         });
-        ScriptedCodex {
-            socket,
-            sessions,
-            threads,
-            adds,
-        }
+        ScriptedCodex { socket, sessions, threads, adds }
     }
 
     pub fn new_thread(&self, cwd: &Path) -> ThreadId {
@@ -70,11 +62,7 @@ impl ScriptedCodex {
             "permission_profile": {"type": "managed", "file_system": {"type": "restricted"}}}});
         fs::write(&rollout, format!("{line}\n")).expect("a rollout");
         let cwd = cwd.to_owned();
-        threads.push(Thread {
-            id: id.clone(),
-            cwd,
-            rollout,
-        });
+        threads.push(Thread { id: id.clone(), cwd, rollout });
         id
     }
 
@@ -122,10 +110,8 @@ impl Server {
             "initialized" => Vec::new(),
             "thread/read" | "thread/resume" => {
                 let Thread { id, cwd, rollout } = self.thread(&params["threadId"]);
-                vec![result(
-                    json!({"cwd": cwd, "sandbox": {"type": "workspaceWrite"},
-                    "thread": {"id": id, "cwd": cwd, "path": rollout, "status": {"type": "idle"}}}),
-                )]
+                vec![result(json!({"cwd": cwd, "sandbox": {"type": "workspaceWrite"},
+                    "thread": {"id": id, "cwd": cwd, "path": rollout, "status": {"type": "idle"}}}))]
             }
             "thread/queue/add" => {
                 let (thread, id) = (&params["threadId"], &params["clientUserMessageId"]);
@@ -134,7 +120,8 @@ impl Server {
                 vec![
                     result(json!({"queuedSubmission": {"id": id, "clientUserMessageId": id}})),
                     json!({"method": "item/started", "params": {"threadId": thread, "turnId": id,
-                        "item": {"type": "userMessage", "id": id, "clientId": id}}}),
+                        "item": {"type": "userMessage", "id": id, "clientId": id,
+                            "content": params["input"]}}}),
                     json!({"method": "turn/completed", "params": {"threadId": thread,
                         "turn": {"id": id, "status": "completed", "items": []}}}),
                 ]
