@@ -4,7 +4,9 @@ use std::fs;
 use std::thread::{scope, sleep};
 use std::time::Duration;
 
-use codex_wake_tests::{Lab, Output, Phase, Reply, Run, Status, Thread, Wake, wait_until};
+use codex_wake_tests::{Lab, Output, Phase, Reply, Run, Status, Wake, wait_until};
+
+const OVERDUE: &[&str] = &["at", "2020-01-01T00:00:00Z"];
 
 #[test]
 fn cancelling_a_queued_wake_takes_it_out_of_the_queue() {
@@ -13,7 +15,7 @@ fn cancelling_a_queued_wake_takes_it_out_of_the_queue() {
         let thread = lab.codex().new_thread();
         thread.start_turn(&Reply::Hold("busy".into()));
         thread.enqueue("users", "the user's next message");
-        let wake = lab.arm(&thread.id, &["after", "1ms"]);
+        let wake = lab.arm(&thread.id, OVERDUE);
         wake.wait_until("queued", |record| record.phase() == Some(Phase::Sent));
         assert_eq!(thread.queue(), ["users", &wake.id]);
 
@@ -33,7 +35,7 @@ fn a_wake_whose_turn_has_begun_cannot_be_cancelled() {
         let _daemon = lab.daemon();
         let thread = lab.codex().new_thread();
         lab.model().on_wake(|_| Reply::Hold("working".into()));
-        let wake = lab.arm(&thread.id, &["after", "1ms"]);
+        let wake = lab.arm(&thread.id, OVERDUE);
         wake.wait_for_turn();
 
         assert_eq!(wake.cancel().code, Some(2));
@@ -43,13 +45,14 @@ fn a_wake_whose_turn_has_begun_cannot_be_cancelled() {
     });
 }
 
-/// Arms, fires and cancels a wake before Codex has answered anything about it.
-fn cancel_in_flight<'lab>(lab: &'lab Lab, thread: &Thread, trigger: &str) -> (Wake<'lab>, Output) {
+/// Cancels the wake that `fire` arms and fires, before Codex has answered anything about it.
+fn cancel_in_flight<'lab>(
+    lab: &'lab Lab,
+    fire: impl FnOnce() -> Wake<'lab>,
+) -> (Wake<'lab>, Output) {
     scope(|scope| {
         let (wake, cancel) = lab.codex().while_frozen(|| {
-            let wake = lab.arm(&thread.id, &["file", trigger]);
-            wait_until("the daemon to see it", || lab.daemon_log().contains(&wake.id));
-            fs::write(lab.repo().join(trigger), "").unwrap();
+            let wake = fire();
             wake.wait_until("in flight", |record| record.phase() == Some(Phase::Uncertain));
             let mut command = lab.codex_wake(&["cancel", &wake.id]);
             let cancel = scope.spawn(move || command.run());
@@ -66,13 +69,20 @@ fn a_cancel_waits_for_codex_to_say_whether_it_came_in_time() {
         let _daemon = lab.daemon();
         let thread = lab.codex().new_thread();
         // The first delivery connects the dispatcher.
-        lab.arm(&thread.id, &["after", "1ms"]).assert_resumes_once(&thread);
+        lab.arm(&thread.id, OVERDUE).assert_resumes_once(&thread);
 
-        for round in 0..3 {
-            let (wake, cancel) = cancel_in_flight(lab, &thread, &format!("done-{round}"));
-            thread.drain();
-            let result = (cancel.code, wake.turns().len());
-            assert!(matches!(result, (Some(0), 0) | (Some(2), 1)), "exit and turns: {result:?}");
+        // The question that the daemon asks about a pending wake's thread is still open too.
+        let (wake, cancel) = cancel_in_flight(lab, || {
+            let wake = lab.arm(&thread.id, &["file", "done"]);
+            wait_until("the daemon to see it", || lab.daemon_log().contains(&wake.id));
+            fs::write(lab.repo().join("done"), "").unwrap();
+            wake
+        });
+
+        thread.drain();
+        match wake.turns().len() {
+            0 => assert_eq!((cancel.code, cancel.stderr.as_str()), (Some(0), "")),
+            turns => assert_eq!((cancel.code, turns), (Some(2), 1)),
         }
     });
 }
@@ -83,16 +93,16 @@ fn wakes_cancelled_in_flight_do_not_hold_up_the_next() {
         lab.codex().install_hook();
         let _daemon = lab.daemon_with(&["--ack-timeout", "600"]);
         let thread = lab.codex().new_thread();
-        lab.arm(&thread.id, &["after", "1ms"]).assert_resumes_once(&thread);
+        lab.arm(&thread.id, OVERDUE).assert_resumes_once(&thread);
 
         // More than the daemon has in flight to one thread at a time.
-        for round in 0..10 {
-            let (wake, cancel) = cancel_in_flight(lab, &thread, &format!("done-{round}"));
+        for _ in 0..12 {
+            let (wake, cancel) = cancel_in_flight(lab, || lab.arm(&thread.id, OVERDUE));
             thread.drain();
             assert_eq!((cancel.code, wake.turns().len()), (Some(0), 0));
         }
 
-        lab.arm(&thread.id, &["after", "1ms"]).assert_resumes_once(&thread);
+        lab.arm(&thread.id, OVERDUE).assert_resumes_once(&thread);
     });
 }
 
