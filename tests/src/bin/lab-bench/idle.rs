@@ -10,7 +10,7 @@ use crate::measure::{Report, Target};
 use crate::repo::Repo;
 use crate::scripted_codex::ScriptedCodex;
 
-/// Longer than any polling interval that the daemon has.
+/// Several times the default polling interval, so that any polling would show.
 const WATCHED: Duration = Duration::from_secs(30);
 
 pub fn idle(lab: &Lab, report: &mut Report) {
