@@ -38,8 +38,7 @@ need_lab() {
 }
 
 need_pueue() {
-    PATH=$PATH:$tools/pueue/bin
-    command -v pueue >/dev/null && return
+    PATH=$tools/pueue/bin:$PATH command -v pueue >/dev/null && return
     command -v micromamba >/dev/null ||
         die "pueue is missing. Install micromamba, or run: cargo install --locked pueue@$pueue_version"
     micromamba create --yes --quiet --root-prefix "$tools/mamba" --prefix "$tools/pueue" \

@@ -23,9 +23,9 @@ fn a_thread_that_is_not_loaded_is_resumed_in_its_sandbox() {
 }
 
 #[test]
-fn a_wake_waits_for_codexs_daemon_and_says_so() {
+fn with_no_codex_to_start_a_wake_waits_for_the_shared_daemon_and_says_so() {
     Lab::test(|lab| {
-        let _daemon = lab.daemon();
+        let _daemon = lab.daemon_without_codex();
         let thread = lab.codex().new_thread();
         let wake = lab.wake(&thread.run("codex-wake file done -- go on").success());
         lab.codex().stop();
@@ -35,7 +35,7 @@ fn a_wake_waits_for_codexs_daemon_and_says_so() {
             record.phase() == Some(Phase::Waiting) && record.note().is_some()
         });
         assert_eq!(record.status, Status::Firing);
-        assert!(record.note().unwrap().contains("Codex"), "{record:?}");
+        assert!(record.note().unwrap().contains("codex"), "{record:?}");
 
         lab.codex().start();
         wake.assert_resumes_once(&thread);
@@ -43,13 +43,14 @@ fn a_wake_waits_for_codexs_daemon_and_says_so() {
 }
 
 #[test]
-fn a_wake_armed_while_codex_is_down_is_delivered_when_it_starts() {
+fn a_wake_that_fires_as_codex_starts_is_delivered_once() {
     Lab::test(|lab| {
         let thread = lab.codex().new_thread();
         lab.codex().stop();
         let _daemon = lab.daemon();
         let wake = lab.arm(&thread.id, &["after", "1ms"]);
-        wake.wait_until("firing", |record| record.status == Status::Firing);
+        // From here, the shared daemon and a headless Codex race for the thread.
+        wake.wait_until("due", |record| record.status != Status::Pending);
 
         lab.codex().start();
 

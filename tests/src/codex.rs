@@ -56,7 +56,8 @@ impl<'lab> Codex<'lab> {
         fs::write(self.home().join("config.toml"), config).expect("Codex's configuration");
         // Finding no package here, the daemon would first make a 400 MB copy of this very one.
         let package = self.private_dir("packages/app-server-daemon");
-        symlink(programs::codex_package_dir(), package.join("current")).expect("a package link");
+        let installed = self.lab.path("tools").join(programs::codex_package_dir());
+        symlink(installed, package.join("current")).expect("a package link");
     }
 
     fn private_dir(self, name: &str) -> PathBuf {

@@ -36,22 +36,30 @@ impl Control {
         control
     }
 
-    /// Calls a method that must succeed. Notifications and the server's own requests are ignored.
+    /// Calls a method that must succeed.
     #[track_caller]
     pub fn call<T: DeserializeOwned>(&mut self, method: &str, params: Value) -> T {
+        match self.try_call(method, params) {
+            Ok(result) => match T::deserialize(&result) {
+                Ok(result) => result,
+                Err(error) => panic!("{method}: {error} in {result}"),
+            },
+            Err(error) => panic!("{method} failed: {error}"),
+        }
+    }
+
+    /// The result or the error. Notifications and the server's own requests are ignored.
+    pub fn try_call(&mut self, method: &str, params: Value) -> Result<Value, Value> {
         self.last_id += 1;
         self.send(&json!({"id": self.last_id, "method": method, "params": params}));
         loop {
             let Message::Text(text) = self.socket.read().expect("a message from Codex") else {
                 continue;
             };
-            let message: Value = serde_json::from_str(&text).expect("JSON from Codex");
+            let mut message: Value = serde_json::from_str(&text).expect("JSON from Codex");
             if message["id"] == self.last_id && message.get("method").is_none() {
-                match message.get("result").map(T::deserialize) {
-                    Some(Ok(result)) => return result,
-                    Some(Err(error)) => panic!("{method}: {error} in {text}"),
-                    None => panic!("{method} failed: {text}"),
-                }
+                let result = message.get_mut("result").map(Value::take);
+                return result.ok_or_else(|| message["error"].take());
             }
         }
     }

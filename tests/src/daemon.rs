@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::path::Path;
-use std::process::{Child, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::thread::sleep;
 use std::time::Duration;
 
@@ -43,15 +43,25 @@ impl Lab {
 
     #[track_caller]
     pub fn daemon_with(&self, args: &[&str]) -> Daemon {
-        self.daemon_in(&self.repo(), args)
+        self.start_daemon(self.command("codex-waked").args(args), &self.repo())
+    }
+
+    /// A daemon that finds no `codex` to start, so only the shared daemon can take a wake.
+    #[track_caller]
+    pub fn daemon_without_codex(&self) -> Daemon {
+        let mut command = self.command(self.which("codex-waked"));
+        self.start_daemon(command.env("PATH", self.path("bin")), &self.repo())
     }
 
     #[track_caller]
-    pub fn daemon_in(&self, repo: &Path, args: &[&str]) -> Daemon {
+    pub fn daemon_in(&self, repo: &Path) -> Daemon {
+        self.start_daemon(&mut self.command("codex-waked"), repo)
+    }
+
+    #[track_caller]
+    fn start_daemon(&self, command: &mut Command, repo: &Path) -> Daemon {
         let log = File::options().create(true).append(true).open(self.path(LOG_FILE));
-        let mut keeper = self
-            .command("codex-waked")
-            .args(args)
+        let mut keeper = command
             .current_dir(repo)
             .stdout(Stdio::null())
             .stderr(log.expect("a log file"))

@@ -1,23 +1,20 @@
 # shellcheck shell=bash
-# Process 1 of a lab. Arguments: the lab's folder, folders that must stay in reach, --, a command.
+# Process 1 of a lab: init.sh LAB PRODUCT TOOLS BUILD COMMAND...
 set -euo pipefail
 lab=$1
-shift
 
 PATH=$PATH:/usr/sbin:/sbin ip link set lo up
 
-# Codex and codex-wake keep per-user folders in /tmp, so each lab has its own.
-# A checkout under /tmp is carried over.
+# Programs are at the same place in every lab, wherever the checkout is.
+mkdir "$lab"/{bin,tools,build}
+mount --rbind "$2" "$lab/bin"
+mount --rbind "$3" "$lab/tools"
+mount --rbind "$4" "$lab/build"
+shift 4
+
+# Codex, codex-wake and tmux keep per-user folders in /tmp.
 mkdir -m 1777 "$lab/tmp"
-while [[ $1 != -- ]]; do
-    if [[ $1 == /tmp/* ]]; then
-        mkdir -p "$lab$1"
-        mount --rbind "$1" "$lab$1"
-    fi
-    shift
-done
-shift
-mount --rbind "$lab/tmp" /tmp
+mount --bind "$lab/tmp" /tmp
 
 # Not `exec`: the shell stays to reap orphans, such as Codex's daemon.
 "$@" || exit

@@ -22,6 +22,8 @@ pub(crate) fn new_lab_dir() -> TempDir {
 
 /// The current program, isolated. The caller adds its arguments.
 pub(crate) fn isolated_self(lab_dir: &Path) -> Command {
+    let this_program = env::current_exe().expect("the path of this program");
+    let build_dir = programs::target_dir();
     let mut command = Command::new("setpriv");
     command.args(["--pdeathsig", "KILL", "unshare"]);
     if !Uid::effective().is_root() {
@@ -31,11 +33,8 @@ pub(crate) fn isolated_self(lab_dir: &Path) -> Command {
         .args(["--net", "--pid", "--mount-proc", "--kill-child"])
         .args(["bash", "-c", include_str!("init.sh"), "lab"])
         .arg(lab_dir)
-        .args([programs::target_dir(), programs::product_dir()])
-        .arg(programs::tools_dir())
-        .arg("--")
-        .arg(env::current_exe().expect("the path of this program"))
-        .env("CODEX_WAKE_BIN_DIR", programs::product_dir())
+        .args([programs::product_dir(), programs::tools_dir(), build_dir.clone()])
+        .arg(lab_dir.join("build").join(this_program.strip_prefix(build_dir).expect("a subpath")))
         .env(LAB_DIR_VARIABLE, lab_dir);
     command
 }

@@ -56,11 +56,13 @@ impl Lab {
 
     fn new(dir: PathBuf) -> Lab {
         let inherited = env::var_os("PATH").expect("PATH");
-        let folders = [programs::product_dir(), programs::codex_launcher_dir()];
+        let tools = [programs::CODEX_LAUNCHER_DIR, programs::PUEUE_DIR];
+        let folders =
+            [dir.join("bin")].into_iter().chain(tools.map(|it| dir.join("tools").join(it)));
+        let search_path = env::join_paths(folders.chain(env::split_paths(&inherited)));
         let lab = Lab {
             dir,
-            search_path: env::join_paths(folders.into_iter().chain(env::split_paths(&inherited)))
-                .expect("folders that fit in PATH"),
+            search_path: search_path.expect("folders that fit in PATH"),
             model: Model::start(),
         };
         lab.new_repo("repo");

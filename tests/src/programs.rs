@@ -35,16 +35,14 @@ pub(crate) fn tools_dir() -> PathBuf {
     dir
 }
 
-/// The folder of `codex` as npm installs it: a Node launcher.
-pub(crate) fn codex_launcher_dir() -> PathBuf {
-    tools_dir().join("codex/node_modules/.bin")
-}
+/// In the tools folder: where `codex` is as npm installs it, a Node launcher.
+pub(crate) const CODEX_LAUNCHER_DIR: &str = "codex/node_modules/.bin";
+/// In the tools folder, if the benchmark has had to fetch it.
+pub(crate) const PUEUE_DIR: &str = "pueue/bin";
 
-/// The native package that the launcher starts.
-pub(crate) fn codex_package_dir() -> PathBuf {
+/// In the tools folder: the native package that Codex's launcher starts.
+pub(crate) fn codex_package_dir() -> String {
     let arch = env::consts::ARCH;
     let npm_arch = if arch == "aarch64" { "arm64" } else { "x64" };
-    tools_dir().join(format!(
-        "codex/node_modules/@openai/codex-linux-{npm_arch}/vendor/{arch}-unknown-linux-musl"
-    ))
+    format!("codex/node_modules/@openai/codex-linux-{npm_arch}/vendor/{arch}-unknown-linux-musl")
 }

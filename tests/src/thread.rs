@@ -145,6 +145,11 @@ impl<'lab> Thread<'lab> {
     /// Lets everything that is queued run. What has not had a turn by then was never queued.
     #[track_caller]
     pub fn drain(&self) {
+        let resume = json!({"threadId": self.id, "excludeTurns": true});
+        // It is refused for as long as a headless Codex has the thread.
+        wait_until("the shared daemon to have the thread", || {
+            self.lab.codex().connect().try_call("thread/resume", resume.clone()).is_ok()
+        });
         self.ask(&Reply::Say("drained".into()));
     }
 

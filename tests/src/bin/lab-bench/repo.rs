@@ -33,7 +33,7 @@ impl<'lab> Repo<'lab> {
     }
 
     pub fn daemon(&self) -> Daemon {
-        let daemon = self.lab.daemon_in(&self.dir, &[]);
+        let daemon = self.lab.daemon_in(&self.dir);
         daemon.wait_until_quiet();
         daemon
     }
