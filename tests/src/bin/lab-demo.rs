@@ -42,6 +42,9 @@ fn main() -> ExitCode {
 
         heading("The daemon's processes");
         print_tree(&daemon);
+        println!(
+            "cw-starter is unconfined so that a Codex it starts does not inherit our sandbox."
+        );
 
         heading("Milliseconds from the due time");
         let record = wake.record();
