@@ -2,13 +2,15 @@
 //! then on only starts local workers and keeps a broker running. It never reads a wake.
 
 use std::os::fd::{AsFd, OwnedFd};
-use std::path::Path;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
+use std::path::{Path, PathBuf};
 use std::process::{Child, ExitCode, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
-use std::{env, fs};
+use std::{env, fs, io};
 
 use ipc::Channel;
-use ipc::launch::{Settings, StarterLink};
+use ipc::launch::{Settings, StarterLink, ToLauncher};
 use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, Signal};
@@ -22,11 +24,13 @@ use tracing::{info, warn};
 use crate::Fatal;
 use crate::backoff::Backoff;
 use crate::launcher::{self, Handover, Launcher, Local, Program, Requests, WORKER_PROGRAM};
-use crate::starter::STARTER;
+use crate::starter::{Line, STARTER};
 
 pub const DAEMON_PROGRAM: &str = "codex-waked";
 /// A broker that exits with this has said why another would fare no better.
 pub const EXIT_REFUSED: u8 = 2;
+/// A broker that exits with this needs other Landlock rules: for another root, or a folder made anew.
+pub const EXIT_RESTART: u8 = 75;
 
 struct Keeper {
     settings: Settings,
@@ -34,17 +38,22 @@ struct Keeper {
     workers: Launcher,
     network: Handover,
     signals: SignalFd,
+    /// systemd's socket, until we have told it that we are ready.
+    manager: Option<UnixDatagram>,
 }
 
-pub fn run(settings: Settings) -> Result<ExitCode, Fatal> {
-    policy::shed_descriptors()?;
+/// With `starter_socket`, a unit starts headless Codexes, as none could run in ours.
+pub fn run(settings: Settings, starter_socket: Option<PathBuf>) -> Result<ExitCode, Fatal> {
     let own_program = Program::open(Path::new("/proc/self/exe"))?;
     let worker_path = env::current_exe()?.with_file_name(WORKER_PROGRAM);
     let worker_program = Program::open(&worker_path).map_err(|error| {
         format!("cannot open {}: {error}; install codex-wake again", shown(&worker_path))
     })?;
-    let tree = settings.root.tree();
-    fs::create_dir_all(tree).map_err(Error::io("create", tree))?;
+    let own_tree = settings.root.as_ref().map(|root| root.tree().to_owned());
+    if let Some(tree) = &own_tree {
+        fs::create_dir_all(tree).map_err(Error::io("create", tree))?;
+    }
+    let manager = connect_to_manager()?;
     Dir::create(&settings.places.monitors())?;
 
     let signals = SigSet::from_iter([Signal::SIGCHLD, Signal::SIGTERM, Signal::SIGINT]);
@@ -59,23 +68,25 @@ pub fn run(settings: Settings) -> Result<ExitCode, Fatal> {
     worker_program.hand_over(&network)?;
     (network.receive_with()).map_err(|_| "the network launcher could not confine itself")?;
 
-    let (mut helpers, mut starter) = (vec![network_launcher], None);
-    if settings.dispatch {
+    let (mut helpers, mut starter) = (vec![network_launcher], starter_socket.map(Line::Unit));
+    if settings.dispatch && starter.is_none() {
         let (link, its_end) = StarterLink::pair()?;
         let mut command = worker_program.command(WORKER_PROGRAM, STARTER, its_end);
-        helpers.push(command.arg(tree).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?);
-        starter = Some(link);
+        command.arg(&settings.places.registry).args(&own_tree);
+        helpers.push(command.stdout(Stdio::null()).stderr(Stdio::null()).spawn()?);
+        starter = Some(Line::Child(link));
     }
 
     // Every watched process takes a descriptor.
     let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
-    let tmux = Writable::known(&settings.places, [tree.to_owned()]).find(Path::new("tmux"));
+    let tmux = Writable::known(&settings.places, own_tree.clone()).find(Path::new("tmux"));
     let tmux = tmux.ok().and_then(|path| path.canonicalize().ok());
     let surroundings = Surroundings {
         programs: vec![own_program.path(), worker_program.path()],
         libraries: Surroundings::own_libraries()?,
-        trees: vec![tree.to_owned()],
+        // The supervisor can be given a root anywhere.
+        trees: vec![own_tree.unwrap_or("/".into())],
         places: Some(settings.places.clone()),
         codex_home: None,
         tmux: tmux.clone(),
@@ -91,11 +102,22 @@ pub fn run(settings: Settings) -> Result<ExitCode, Fatal> {
         worker_program,
         Some(Local { places: settings.places.clone(), tmux, starter }),
     );
-    let keeper = Keeper { settings, own_program, workers, network, signals };
+    let keeper = Keeper { settings, own_program, workers, network, signals, manager };
     let outcome = keeper.keep(&mut helpers);
     // They end when their links close, which `keep` has seen to.
     helpers.iter_mut().try_for_each(|helper| helper.wait().map(drop))?;
     outcome
+}
+
+fn connect_to_manager() -> io::Result<Option<UnixDatagram>> {
+    let Some(name) = env::var_os("NOTIFY_SOCKET") else { return Ok(None) };
+    let address = match name.as_encoded_bytes() {
+        [b'@', name @ ..] => SocketAddr::from_abstract_name(name)?,
+        _ => SocketAddr::from_pathname(&name)?,
+    };
+    let socket = UnixDatagram::unbound()?;
+    socket.connect_addr(&address)?;
+    Ok(Some(socket))
 }
 
 impl Keeper {
@@ -113,6 +135,8 @@ impl Keeper {
             match status.code() {
                 Some(0) => return Ok(ExitCode::SUCCESS),
                 Some(code) if code == i32::from(EXIT_REFUSED) => return Ok(EXIT_REFUSED.into()),
+                // The operator's changes are taken up at once, however many come in a row.
+                Some(code) if code == i32::from(EXIT_RESTART) && !self.settings.once => continue,
                 _ if self.settings.once => {
                     return Err(format!("the broker ended with {status}").into());
                 }
@@ -148,7 +172,13 @@ impl Keeper {
         let mut requests = Some(requests);
         loop {
             if self.wait(requests.as_ref(), None)? {
-                requests = requests.filter(|requests| self.workers.serve(requests).is_ok());
+                match requests.as_ref().map(|requests| self.workers.serve(requests)) {
+                    Some(Ok(ToLauncher::Ready)) => {
+                        drop(self.manager.take().map(|it| it.send(b"READY=1")))
+                    }
+                    Some(Err(_)) => requests = None,
+                    _ => {}
+                }
             }
             if self.is_told_to_stop()? {
                 return Ok(None);

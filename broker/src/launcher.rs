@@ -10,17 +10,17 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
 use ipc::Channel;
-use ipc::launch::{Launched, StarterLink, Worker};
+use ipc::launch::{Launched, ToLauncher, Worker};
 use policy::grants::Grants;
 use policy::{Role, Side, Surroundings};
 use spool::Places;
 
-use crate::{Fatal, VERSION, inherited_link};
+use crate::{Fatal, VERSION, inherited_link, starter};
 
 pub const WORKER_PROGRAM: &str = "codex-wake-worker";
 
 /// A launcher's end of its link to the broker.
-pub type Requests = Channel<Launched, Worker>;
+pub type Requests = Channel<Launched, ToLauncher>;
 /// Carries descriptors from the keeper to the network launcher: first the worker program, then a
 /// link for each new broker.
 pub type Handover = Channel<bool, bool>;
@@ -61,7 +61,7 @@ impl Program {
 pub struct Local {
     pub places: Places,
     pub tmux: Option<PathBuf>,
-    pub starter: Option<StarterLink>,
+    pub starter: Option<starter::Line>,
 }
 
 impl Local {
@@ -75,9 +75,7 @@ impl Local {
             Worker::Codex(grant) => vec![home(grant)?],
             Worker::Pane(grant) => [home(grant)?].into_iter().chain(self.tmux.clone()).collect(),
             Worker::Headless(entry) => {
-                let starter = self.starter.as_ref().ok_or("there is no starter")?;
-                let reply = starter.send(&entry).and_then(|()| starter.receive_with());
-                reply.map_err(|_| "the starter has been killed; restart `codex-waked`")?.0?;
+                self.starter.as_ref().ok_or("there is no starter")?.ask(entry)?;
                 let home = home(entry.home)?;
                 vec![home.clone(), self.places.headless_stem(&home)]
             }
@@ -98,13 +96,16 @@ impl Launcher {
         Self { program, local, running: BTreeMap::new() }
     }
 
-    /// Serves one request, waiting for it if need be.
-    pub fn serve(&mut self, broker: &Requests) -> ipc::Result<()> {
-        let (worker, _) = broker.receive_with()?;
-        match self.start(worker) {
-            Ok(link) => broker.send_with(&Ok(()), link.as_fd()),
-            Err(error) => broker.send(&Err(error.to_string())),
+    /// Takes one message, waiting for it if need be.
+    pub fn serve(&mut self, broker: &Requests) -> ipc::Result<ToLauncher> {
+        let (message, _) = broker.receive_with()?;
+        if let ToLauncher::Start(worker) = message {
+            match self.start(worker) {
+                Ok(link) => broker.send_with(&Ok(()), link.as_fd())?,
+                Err(error) => broker.send(&Err(error.to_string()))?,
+            }
         }
+        Ok(message)
     }
 
     fn start(&mut self, worker: Worker) -> Result<OwnedFd, Fatal> {

@@ -9,6 +9,7 @@ mod intake;
 mod link;
 mod observe;
 mod reports;
+mod roster;
 mod routing;
 mod site;
 mod sweep;
@@ -28,6 +29,7 @@ use ipc::codex::ThreadFacts;
 use ipc::launch::Settings;
 use nix::poll::ppoll;
 use policy::grants::Grants;
+use policy::registry::Registry;
 use policy::{Role, Surroundings};
 use spool::drop_folder::Notes;
 use spool::request::Listener;
@@ -39,23 +41,24 @@ use self::dispatch::Dispatchers;
 use self::intake::Inbox;
 use self::link::Launchers;
 use self::observe::Observers;
+use self::roster::Roster;
 use self::site::Site;
 use self::sweep::Sweep;
-use self::tally::Tally;
 use self::watcher::{Completeness, Watcher};
 use crate::backoff::Backoff;
-use crate::keeper::EXIT_REFUSED;
+use crate::keeper::{EXIT_REFUSED, EXIT_RESTART};
 use crate::machine::Event;
 use crate::{Fatal, inherited_link};
 
 pub use intake::check_cancel;
+pub use tally::Counts;
 
 /// Work of one kind that is done between two looks at everything else.
 const BATCH: usize = 16;
 /// How long Codex's hooks and a pickup may take, unless the record or the operator says otherwise.
 const ACK_TIMEOUT: Duration = Duration::from_secs(30);
-/// Asks the keeper for a new broker, whose Landlock rules then cover folders that were made anew.
-const EXIT_RESTART: u8 = 75;
+/// Spaces out the brokers of a burst of changes, or of a sandbox that keeps removing our folders.
+const BEFORE_RESTART: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 struct Key {
@@ -82,6 +85,7 @@ enum Job {
     Scan(usize),
     /// All that was found in a root has been taken up.
     Ready(usize),
+    AllReady,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -99,7 +103,11 @@ enum Stop {
 struct Broker {
     settings: Settings,
     grants: Grants,
+    landlock_abi: Option<u8>,
+    roster: Roster,
     sites: Vec<Site>,
+    /// Why this broker should make way for another.
+    restart: Option<String>,
     watcher: Watcher,
     alarms: Alarms,
     launchers: Launchers,
@@ -112,7 +120,6 @@ struct Broker {
     sweep: Sweep,
     /// Authors whose verdict waits for Codex's word.
     listeners: HashMap<Key, Vec<Listener>>,
-    tally: Tally,
 }
 
 /// The broker's `main`.
@@ -127,38 +134,53 @@ pub fn run() -> Result<ExitCode, Fatal> {
     // Landlock can only name folders that exist.
     Dir::create(&settings.places.monitors())?;
     Dir::create(&settings.places.grants())?;
+    Dir::create(&settings.places.registry)?;
     if let Err(error) = Notes::create() {
         warn!("{error}; sandboxed agents in subfolders go unheard until it is removed");
     }
+    let roster = Roster::draw_up(&settings);
     let surroundings = Surroundings {
-        trees: vec![settings.root.tree().to_owned()],
+        trees: roster.trees.clone(),
         places: Some(settings.places.clone()),
         ..Surroundings::default()
     };
-    policy::confine(Role::Broker, &surroundings)?;
+    let landlock_abi = policy::confine(Role::Broker, &surroundings)?.landlock_abi;
 
-    let once = settings.once;
-    match Broker::new(settings, launchers).and_then(Broker::serve) {
-        Ok(tally) => println!("{tally}"),
-        Err(Stop::AlreadyServed(why)) if once => {
+    let is_one_pass = settings.once && settings.root.is_some();
+    match Broker::new(settings, landlock_abi, roster, launchers).and_then(Broker::serve) {
+        Ok(summary) => println!("{summary}"),
+        // The daemon that has the root does all that this pass would have.
+        Err(Stop::AlreadyServed(why)) if is_one_pass => {
             info!("{why}");
-            println!("{}", Tally::default());
+            println!("{}", Counts::default());
+        }
+        Err(Stop::Restart(why)) => {
+            info!("{why}, so a new broker takes over");
+            std::thread::sleep(BEFORE_RESTART);
+            return Ok(EXIT_RESTART.into());
         }
         Err(stop) => {
             error!("{stop}");
-            let wants_restart = matches!(stop, Stop::Restart(_));
-            return Ok(if wants_restart { EXIT_RESTART } else { EXIT_REFUSED }.into());
+            return Ok(EXIT_REFUSED.into());
         }
     }
     Ok(ExitCode::SUCCESS)
 }
 
 impl Broker {
-    fn new(settings: Settings, launchers: Launchers) -> Result<Self, Stop> {
+    fn new(
+        settings: Settings,
+        landlock_abi: Option<u8>,
+        roster: Roster,
+        launchers: Launchers,
+    ) -> Result<Self, Stop> {
         let mut broker = Self {
-            watcher: Watcher::new(&settings.places)?,
+            watcher: Watcher::new(&settings.places, roster.registry.is_some())?,
             grants: Grants::default(),
-            sites: vec![Site::open(&settings.root)?],
+            landlock_abi,
+            roster,
+            sites: Vec::new(),
+            restart: None,
             alarms: Alarms::new()?,
             launchers,
             observers: Observers::new(settings.poll_interval),
@@ -168,18 +190,26 @@ impl Broker {
             disk: Backoff::up_to(Duration::from_secs(10)),
             sweep: Sweep::default(),
             listeners: HashMap::new(),
-            tally: Tally::default(),
             settings,
         };
-        broker.reload_grants();
-        for site in 0..broker.sites.len() {
-            broker.scan(site)?;
+        // The registry was read before it was watched.
+        if broker
+            .roster
+            .registry
+            .as_ref()
+            .is_some_and(|it| !it.is_same(&Registry::load(&broker.settings.places)))
+        {
+            return Err(Stop::Restart("the enrolled roots have changed".to_owned()));
         }
+        broker.take_office()?;
+        broker.reload_grants();
+        broker.open_dormant_roots()?;
+        broker.agenda.push_back(Job::AllReady);
         Ok(broker)
     }
 
-    /// Returns only with `--once`.
-    fn serve(mut self) -> Result<Tally, Stop> {
+    /// Returns only with `--once`, and gives the summary.
+    fn serve(mut self) -> Result<String, Stop> {
         let patience = self.settings.ack_timeout.unwrap_or(ACK_TIMEOUT) + Duration::from_secs(10);
         let give_up_at = self.settings.once.then(|| Instant::now() + patience);
         loop {
@@ -187,10 +217,17 @@ impl Broker {
             self.flush_observers();
             self.flush_dispatchers();
 
-            let has_work = !self.agenda.is_empty() || !self.sweep.is_done() || self.alarms.is_due();
-            let is_settled = || self.observers.is_settled() && self.dispatchers.is_settled();
+            let has_work = !self.agenda.is_empty()
+                || !self.sweep.is_done()
+                || self.alarms.is_due()
+                || self.restart.is_some();
+            let is_settled = || {
+                self.roster.is_settled()
+                    && self.observers.is_settled()
+                    && self.dispatchers.is_settled()
+            };
             if give_up_at.is_some_and(|at| !has_work && (is_settled() || at <= Instant::now())) {
-                return Ok(self.tally);
+                return Ok(self.summary());
             }
             self.wait(if has_work { Some(Instant::now()) } else { give_up_at })?;
         }
@@ -201,6 +238,7 @@ impl Broker {
         let retry_at = self.disk.waiting_until().or(Some(Instant::now()));
         let deadlines = (self.sites.iter().map(|site| site.repair_at))
             .chain([until, retry_at.filter(|_| !self.deferred.is_empty())])
+            .chain(self.roster.deadlines())
             .chain(self.observers.deadlines())
             .chain(self.dispatchers.deadlines());
         let wait =
@@ -215,6 +253,10 @@ impl Broker {
     }
 
     fn work(&mut self) -> Result<(), Stop> {
+        if let Some(why) = self.restart.take() {
+            return Err(Stop::Restart(why));
+        }
+        self.open_dormant_roots()?;
         self.repair_sites()?;
         if self.disk.waiting_until().is_none() {
             self.agenda.extend(self.deferred.drain(..));
@@ -254,6 +296,7 @@ impl Broker {
                 self.take_request(inbox, name, *completeness)
             }
             Job::Scan(site) => self.scan(*site),
+            Job::AllReady => self.declare_all_ready(),
             Job::Ready(site) => self.declare_ready(*site),
         };
         let Err(error) = result else { return };

@@ -100,7 +100,7 @@ impl Args {
     }
 }
 
-fn stable_program(context: &Context, typed: &Path) -> Result<PathBuf> {
+pub fn stable_program(context: &Context, typed: &Path) -> Result<PathBuf> {
     let path = context.writable().find(typed)?;
     programs::check_stable(&path)?;
     if path.to_str().is_none() {

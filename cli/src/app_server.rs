@@ -1,6 +1,5 @@
 //! The CLI's way to a Codex thread: the shared daemon if it runs, else an app-server of our own.
 
-use std::env;
 use std::io::ErrorKind;
 use std::path::Path;
 use std::time::Duration;
@@ -13,6 +12,7 @@ use spool::{Places, ThreadId};
 
 use crate::context::Context;
 use crate::error::{Result, refuse};
+use crate::operate::sibling;
 
 const PATIENCE: Duration = Duration::from_secs(90);
 
@@ -56,11 +56,7 @@ impl AppServer {
                     format!("Codex cannot be started: {problem}; name it with --codex-path")
                 })?;
                 // It is detached, and ends by itself.
-                drop(own.start_minder(
-                    &env::current_exe()?.with_file_name(WORKER_PROGRAM),
-                    &codex,
-                    home,
-                )?);
+                drop(own.minder(&sibling(WORKER_PROGRAM)?, &codex, home).spawn()?);
                 own.connect_when_up()?
             }
         };

@@ -10,10 +10,11 @@ use clap::{Parser, Subcommand};
 
 use crate::arming;
 use crate::commands::{
-    after, app, archive, at, cancel, cleanup, file, grants, hook, list, monitor, pane, pid, schema,
-    sessions, show, status,
+    after, app, archive, at, cancel, cleanup, completions, doctor, file, grants, hook, list,
+    monitor, pane, pid, schema, service, sessions, setup, show, status, supervisor, support,
 };
 use crate::context::Context;
+use crate::daemon::Folders;
 use crate::error::{Result, refusal};
 use crate::output::{Output, PROGRAM};
 
@@ -29,7 +30,10 @@ pub struct Cli {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 enum Command {
+    /// Install the hook and the supervisor, and have this repository served
+    Setup(setup::Args),
     /// Wake after a duration, such as 45m, "1h 30m" or 1.5h
     #[command(override_usage = "codex-wake after [OPTIONS] <DURATION> -- <PROMPT>...")]
     After(arming::Args),
@@ -68,7 +72,7 @@ enum Command {
     /// Judge whether a tmux pane is safe to type into
     #[command(subcommand)]
     Pane(pane::Command),
-    /// Check that a daemon serves this root
+    /// Check, repair or retire the daemon that serves this root
     #[command(subcommand)]
     Monitor(monitor::Command),
     /// Manage what wakes may do beyond their own repository
@@ -77,6 +81,19 @@ enum Command {
     /// Install or check the Codex hook that adds a wake's note to its turn
     #[command(subcommand)]
     Hook(hook::Command),
+    /// Run one daemon for all your repositories
+    Supervisor(supervisor::Args),
+    /// Run a daemon for this repository alone, as a systemd user unit
+    Service(service::Args),
+    /// Look for whatever keeps wakes from arriving, and say what to run
+    Doctor(doctor::Args),
+    /// The same checks, as one status each
+    ProductReadiness(doctor::Common),
+    /// Make a file for a bug report
+    #[command(subcommand)]
+    Support(support::Command),
+    /// Print a completion script for a shell
+    Completions(completions::Args),
 }
 
 pub fn main() -> ExitCode {
@@ -111,7 +128,19 @@ fn with_offsets_joined(args: impl Iterator<Item = OsString>) -> Vec<OsString> {
 }
 
 fn run(cli: Cli) -> Result<Output> {
-    let context = &Context::new(cli.wake_root.as_deref())?;
+    let usual = Folders::default();
+    let (repo_root, folders) = match &cli.command {
+        Command::Supervisor(args) => (None, &args.folders),
+        Command::Service(service::Args { choice, .. })
+        | Command::Monitor(monitor::Command::Check(monitor::CheckArgs { choice, .. })) => {
+            (choice.repo_root.as_deref(), &usual)
+        }
+        Command::Doctor(doctor::Args { common, .. }) | Command::ProductReadiness(common) => {
+            (common.choice.repo_root.as_deref(), &common.folders)
+        }
+        _ => (None, &usual),
+    };
+    let context = &Context::new(cli.wake_root.as_deref(), repo_root, folders.places()?)?;
     match cli.command {
         Command::After(args) => arming::run(context, "after", args, after::condition),
         Command::At(args) => arming::run(context, "at", args, at::condition),
@@ -128,7 +157,14 @@ fn run(cli: Cli) -> Result<Output> {
         Command::App(command) => app::run(context, command),
         Command::Sessions(command) => sessions::run(context, &command),
         Command::Pane(command) => pane::run(&command),
-        Command::Monitor(command) => Ok(monitor::run(context, &command)),
+        Command::Monitor(command) => monitor::run(context, &command),
+        Command::Setup(args) => setup::run(context, &args),
+        Command::Supervisor(args) => supervisor::run(context, &args),
+        Command::Service(args) => service::run(context, &args),
+        Command::Doctor(args) => doctor::doctor(context, &args),
+        Command::ProductReadiness(args) => doctor::readiness(context, &args),
+        Command::Support(command) => support::run(context, &command),
+        Command::Completions(args) => Ok(completions::run(&args)),
         Command::Grants(command) => grants::run(context, &command),
         Command::Hook(command) => hook::run(context, command),
     }

@@ -143,6 +143,7 @@ pub fn run(context: &Context, command: &str, args: Args, read_condition: Reader)
         }),
     };
     arming.check()?;
+    context.activate(&context.root);
     let unmonitored = context.why_unmonitored();
     if let (true, Some(why)) = (args.require_monitor, &unmonitored) {
         refuse!("{why}");
@@ -196,7 +197,8 @@ fn place(context: &Context, arming: &Arming) -> Result<Placed> {
     }
     Ok(match Inbox::drop_folder(context)?.ask(context, Action::Arm(arming.clone().into()))? {
         Answer::Waiting(path) => Placed::New(Found { record, waits_in: Some(path) }),
-        Answer::Taken => Placed::New(listing::find(context, &arming.id)?),
+        // A sandbox that began before `.codex` existed cannot see the spool.
+        Answer::Taken => Placed::New(existing()?.unwrap_or(Found { record, waits_in: None })),
         Answer::Occupied => Placed::Existing(listing::find(context, &arming.id)?),
     })
 }

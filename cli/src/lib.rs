@@ -13,6 +13,7 @@ mod error;
 pub mod hook;
 mod inbox;
 mod listing;
+mod operate;
 mod output;
 mod owner;
 mod sessions;

@@ -19,6 +19,12 @@ pub fn note(words: impl Display) {
     tell(PROGRAM, words);
 }
 
+/// A line of a command that reports as it goes.
+pub fn say(words: impl Display) {
+    // The steps matter more than their report.
+    let _ = writeln!(io::stdout(), "{}", printable(&words.to_string()));
+}
+
 #[derive(Default)]
 pub struct Output {
     text: String,
@@ -41,7 +47,16 @@ impl Output {
         if as_json {
             return Self::json(value);
         }
-        Self::default().fields("", &serde_json::to_string(value).unwrap_or_default())
+        Self::default().fields_of("", value)
+    }
+
+    pub fn fields_of(self, prefix: &str, value: &impl Serialize) -> Self {
+        self.fields(prefix, &serde_json::to_string(value).unwrap_or_default())
+    }
+
+    pub fn then(mut self, next: Self) -> Self {
+        self.text += &next.text;
+        self
     }
 
     /// A nested object's keys follow its own, except that counts share a line: `key=a:1,b:2`.
@@ -50,7 +65,7 @@ impl Output {
         fields.into_iter().fold(self, |output, (key, raw)| {
             let key = format!("{prefix}{key}");
             match serde_json::from_str(raw.get()).unwrap_or_default() {
-                Value::Object(map) if !map.values().all(Value::is_number) => {
+                Value::Object(map) if !key.starts_with("counts_") && !map.is_empty() => {
                     output.fields(&(key + "_"), raw.get())
                 }
                 value => output.field(&key, as_text(&value)),

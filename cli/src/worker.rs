@@ -4,11 +4,11 @@
 use std::collections::HashMap;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
+use std::process::{Child, ExitCode};
 use std::{env, fs};
 
 use broker::launcher::WORKER_PROGRAM;
-use broker::starter::{self, STARTER};
+use broker::starter::{STARTER, STARTER_UNIT, Starter};
 use broker::{Fatal, VERSION, inherited_link};
 use dispatcher::headless::{self, MINDER, Server};
 use dispatcher::{codex, pane};
@@ -22,11 +22,15 @@ use spool::Places;
 use spool::text::{note, shown};
 
 use crate::error::refusal;
+use crate::operate::credentials;
 
 pub fn main() -> ExitCode {
     let args: Vec<PathBuf> = env::args_os().skip(1).map(Into::into).collect();
     let outcome =
         match (args.first().and_then(|part| part.to_str()), args.get(1..).unwrap_or_default()) {
+            (Some(STARTER_UNIT), registry) => inherited_link()
+                .map_err(Fatal::from)
+                .and_then(|it| starter(registry)?.serve_socket(&it)),
             (Some(MINDER), [stem, codex]) => mind(stem, codex),
             (Some(part), [version, args @ ..])
                 if part == STARTER || Role::named(part).is_some() =>
@@ -44,15 +48,21 @@ fn mind(stem: &Path, codex: &Path) -> Result<(), Fatal> {
     headless::mind(&Server::at(stem.to_owned()), codex)
 }
 
+/// Its arguments are the registry's folder, if that is given, and then any trees.
+fn starter(args: &[PathBuf]) -> Result<Starter, Fatal> {
+    fn start(codex: &Path, home: &Path, places: &Places) -> Result<Child, Fatal> {
+        let mut minder = Server::of(home, places).minder(Path::new("/proc/self/exe"), codex, home);
+        Ok(minder.envs(credentials::load(places)).spawn()?)
+    }
+    let mut places = Places::from_env()?;
+    places.registry = args.first().cloned().unwrap_or(places.registry);
+    Ok(Starter { places, trees: args.get(1..).unwrap_or_default().to_vec(), start })
+}
+
 fn serve(part: &str, version: &Path, args: &[PathBuf]) -> Result<(), Fatal> {
     policy::begin(part)?;
     let link = inherited_link()?;
-    let Some(role) = Role::named(part) else {
-        let start = |codex: &Path, home: &Path, places: &Places| {
-            Server::of(home, places).start_minder(Path::new("/proc/self/exe"), codex, home)
-        };
-        return starter::serve(link, args.to_vec(), start);
-    };
+    let Some(role) = Role::named(part) else { return starter(args)?.serve_keeper(link) };
     let last_words = BrokerLink::<(), ()>::from(link.try_clone()?);
     if let Err(error) = work(role, version, link, args) {
         // If the broker has ended, that was the error.

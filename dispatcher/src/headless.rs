@@ -7,10 +7,9 @@
 mod minder;
 
 use std::fs::{self, File};
-use std::io;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -33,6 +32,7 @@ const NOT_INHERITED: &[&str] = &[
     "TMUX",
     "TMUX_PANE",
     "NOTIFY_SOCKET",
+    "CREDENTIALS_DIRECTORY",
 ];
 
 /// The files of the one server that a Codex home can have.
@@ -81,12 +81,7 @@ impl Server {
     }
 
     /// A second minder ends by itself, so there is no need to ask first.
-    pub fn start_minder(
-        &self,
-        worker: &Path,
-        codex: &Path,
-        codex_home: &Path,
-    ) -> io::Result<Child> {
+    pub fn minder(&self, worker: &Path, codex: &Path, codex_home: &Path) -> Command {
         let mut command = Command::new(worker);
         command
             .arg(MINDER)
@@ -95,7 +90,8 @@ impl Server {
             .env("CODEX_HOME", codex_home)
             .current_dir("/");
         NOT_INHERITED.iter().fold(&mut command, |command, name| command.env_remove(name));
-        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()
+        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+        command
     }
 
     /// For a server that has just been asked for. It reads nothing from it.

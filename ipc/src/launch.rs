@@ -10,7 +10,15 @@ use spool::{Places, ProcessIdentity, Root};
 
 use crate::Channel;
 
-/// All that the broker can ask of a launcher. Any earlier instance of that worker is killed first.
+/// All that the broker can say to a launcher.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum ToLauncher {
+    /// Any earlier instance of that worker is killed first.
+    Start(Worker),
+    /// Every root has been taken up. This gets no answer.
+    Ready,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Worker {
     Files,
@@ -40,7 +48,7 @@ pub type StarterLink = Channel<Entry, Launched>;
 pub type Launched = Result<(), String>;
 
 /// The broker's end of a link to a launcher.
-pub type LauncherLink = Channel<Worker, Launched>;
+pub type LauncherLink = Channel<ToLauncher, Launched>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct GrantId(pub u64);
@@ -62,7 +70,9 @@ impl FromStr for GrantId {
 /// The keeper's first frame to a broker. It carries the link to the network launcher.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Settings {
-    pub root: Root,
+    /// `None` for the supervisor, which serves the registry's.
+    pub root: Option<Root>,
+    pub generation: String,
     pub places: Places,
     pub once: bool,
     pub dispatch: bool,

@@ -3,7 +3,7 @@
 
 pub mod files;
 mod mounts;
-mod pidfd;
+pub mod pidfd;
 pub mod polled;
 pub mod process;
 mod serve;

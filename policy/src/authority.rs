@@ -69,7 +69,8 @@ impl Authority<'_> {
         let is_allowed = !self.lacks(record, Lack::CodexHome);
         is_allowed.then(|| Entry {
             home: self.granted(record, Lack::CodexHome),
-            program: self.granted(record, Lack::Program),
+            program: (self.granted(record, Lack::Program))
+                .or_else(|| self.grants.default_program(self.root.path())),
         })
     }
 

@@ -50,8 +50,12 @@ pub fn confine(role: Role, surroundings: &Surroundings) -> Result<Confinement, E
         caps::clear(None, CapSet::Bounding)?;
     }
     // This empties the effective set too, and the ambient set cannot exceed either.
-    caps::clear(None, CapSet::Permitted)?;
-    caps::clear(None, CapSet::Inheritable)?;
+    for set in [CapSet::Permitted, CapSet::Inheritable] {
+        // A hardened unit forbids even a change that changes nothing.
+        if !caps::read(None, set)?.is_empty() {
+            caps::clear(None, set)?;
+        }
+    }
     let landlock_abi = files::restrict(role, surroundings)?;
     seccompiler::apply_filter(&filter::compile(role)?)?;
     Ok(Confinement { landlock_abi })

@@ -56,6 +56,7 @@ impl Surroundings {
                 .map(|path| path.parent().unwrap_or(path).to_owned())
                 .collect(),
             Place::Monitors => places.map(Places::monitors).collect(),
+            Place::Registry => places.map(|it| it.registry.clone()).collect(),
             Place::Grants => places.map(Places::grants).collect(),
             // Anyone can make a link of that name in /tmp.
             Place::Notes => Vec::from_iter(Notes::open().ok().map(|_| Notes::path())),

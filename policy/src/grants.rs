@@ -11,6 +11,7 @@ use spool::text::shown;
 use spool::{Dir, Places, Result, ThreadId, WakeId, digest, json};
 
 use crate::programs::{Problem, Writable};
+use crate::registry::{Enrolment, Filed, Registry};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Grant {
@@ -36,6 +37,10 @@ pub enum Allowance {
     Program {
         path: PathBuf,
     },
+    /// The Codex for the wakes that name none.
+    DefaultProgram {
+        path: PathBuf,
+    },
     CodexHome {
         path: PathBuf,
     },
@@ -50,7 +55,9 @@ impl Grant {
     /// What an agent could replace is never granted.
     pub fn check(&self, writable: &Writable) -> Result<(), Problem> {
         match &self.allows {
-            Allowance::Program { path } => writable.check_program(path),
+            Allowance::Program { path } | Allowance::DefaultProgram { path } => {
+                writable.check_program(path)
+            }
             Allowance::CodexHome { path } => writable.check_apart(path),
             Allowance::Thread { .. } | Allowance::SandboxWake { .. } => Ok(()),
         }
@@ -69,6 +76,7 @@ impl fmt::Display for Allowance {
                 write!(f, "resume thread {thread_id} with the prompt of {wake_id}")
             }
             Self::Program { path } => write!(f, "run {} as Codex", shown(path)),
+            Self::DefaultProgram { path } => write!(f, "run {} as Codex by default", shown(path)),
             Self::CodexHome { path } => write!(f, "use the Codex home {}", shown(path)),
         }
     }
@@ -82,8 +90,14 @@ pub struct Grants {
 }
 
 impl Grants {
+    /// The grant files, and the program that each enrolment names.
     pub fn load(places: &Places) -> Self {
-        let mut grants = Self::default();
+        let implied = |it: Filed<Enrolment>| {
+            let allows = Allowance::DefaultProgram { path: it.entry.dispatch.codex_cmd.clone()? };
+            Some(Grant { wake_root: it.entry.root()?.path().to_owned(), allows })
+        };
+        let mut grants: Self =
+            Registry::load(places).enrolments.into_iter().filter_map(implied).collect();
         if places.grants().exists()
             && let Err(error) = grants.read(&places.grants())
         {
@@ -128,9 +142,16 @@ impl Grants {
         }
     }
 
+    pub fn default_program(&self, root: &Path) -> Option<GrantId> {
+        let is_it = |it: &Grant| {
+            it.wake_root == root && matches!(it.allows, Allowance::DefaultProgram { .. })
+        };
+        self.iter().find(|(_, grant)| is_it(grant)).map(|(id, _)| id)
+    }
+
     pub fn program(&self, grant: GrantId) -> Option<&Path> {
         match &self.granted.get(&grant)?.allows {
-            Allowance::Program { path } => Some(path),
+            Allowance::Program { path } | Allowance::DefaultProgram { path } => Some(path),
             _ => None,
         }
     }

@@ -9,6 +9,7 @@ mod filter;
 pub mod grants;
 pub mod profiles;
 pub mod programs;
+pub mod registry;
 mod table;
 
 pub use confine::{Confinement, Error, begin, confine, shed_descriptors};

@@ -145,6 +145,7 @@ pub static KEEPER: Profile = Profile {
     side: Side::Local,
     launches: true,
     calls: &[EVERY_ROLE, SPAWN, LAUNCH, CONNECT, calls! {
+        SYS_socket, Unix(SOCK_SEQPACKET), "asking systemd's unit for a headless Codex";
         SYS_flock, Any, "a dispatcher, before it confines itself, takes a lease on our own app-server";
         #[cfg(target_arch = "x86_64")]
         SYS_mkdir, Any, "and makes the folders of Codex's that a rule is about to name";
@@ -203,6 +204,7 @@ pub static BROKER: Profile = Profile {
         path(Write, Place::Monitors, "the health file"),
         path(Write, Place::Notes,    "where drop folders are announced"),
         path(Read,  Place::Grants,   "what the operator allows"),
+        path(Read,  Place::Registry, "the roots that the operator has enrolled"),
     ],
 };
 

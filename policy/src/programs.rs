@@ -1,12 +1,12 @@
 //! Which programs we may run for the user: none that an agent could have put there.
 
 use std::env;
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use nix::unistd::{AccessFlags, access};
-use spool::health::Health;
 use spool::text::shown;
-use spool::{Dir, Places};
+use spool::{Places, health};
 
 /// Folders whose next name is a version, which an upgrade removes.
 const VERSIONED: &[&str] = &[
@@ -47,13 +47,10 @@ impl Writable {
     /// `/tmp`, the given trees, and every other tree that a daemon of this user has served.
     pub fn known(places: &Places, trees: impl IntoIterator<Item = PathBuf>) -> Self {
         let mut folders: Vec<_> = trees.into_iter().chain(["/tmp".into()]).collect();
-        if let Ok(monitors) = Dir::open(&places.monitors()) {
-            let names = monitors.names().unwrap_or_default().into_iter();
-            let healths = names.filter_map(|name| monitors.read_json::<Health>(name).ok()?);
-            // A daemon that was once started in a home folder does not make all of it a repository.
-            folders
-                .extend(healths.map(|it| it.repo_root).filter(|tree| tree.join(".git").exists()));
-        }
+        // A daemon that was once started in a home folder does not make all of it a repository.
+        folders.extend(
+            health::all(places).map(|it| it.repo_root).filter(|tree| tree.join(".git").exists()),
+        );
         Self(folders)
     }
 
@@ -89,11 +86,15 @@ impl Writable {
 
     /// A name is looked up on the `PATH`. A path keeps its spelling.
     pub fn find(&self, program: &Path) -> Result<PathBuf, Problem> {
+        self.find_on(program, &env::var_os("PATH").unwrap_or_default())
+    }
+
+    pub fn find_on(&self, program: &Path, folders: &OsStr) -> Result<PathBuf, Problem> {
         if program.components().count() > 1 {
             let path = std::path::absolute(program).unwrap_or_else(|_| program.to_owned());
             return self.check_program(&path).map(|()| path);
         }
-        (env::split_paths(&env::var_os("PATH").unwrap_or_default()))
+        env::split_paths(folders)
             .map(|folder| folder.join(program))
             .find(|path| path.is_file() && self.check_program(path).is_ok())
             .ok_or_else(|| Problem::NotFound(shown(program)))

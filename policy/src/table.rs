@@ -143,6 +143,7 @@ pub enum Place {
     Parents,
     Monitors,
     Grants,
+    Registry,
     Notes,
     Rollouts,
     /// Codex's folder of the locks that say which process has which thread.

@@ -86,7 +86,7 @@ impl Notes {
 
     /// Makes or touches the note for `dir`; a running broker sees either.
     pub fn announce(&self, dir: &Path) -> Result<()> {
-        let name = &digest(dir.as_os_str().as_encoded_bytes())[..32];
+        let name = &*Self::name(dir);
         let now = TimeSpec::UTIME_NOW;
         match symlinkat(dir, &self.0, name) {
             Err(Errno::EEXIST) => {
@@ -95,6 +95,14 @@ impl Notes {
             result => result,
         }
         .map_err(|errno| self.0.failed("write", name, errno))
+    }
+
+    pub fn has(&self, dir: &Path) -> bool {
+        self.0.stat(Self::name(dir)).is_some()
+    }
+
+    fn name(dir: &Path) -> String {
+        digest(dir.as_os_str().as_encoded_bytes())[..32].to_owned()
     }
 
     pub fn read(&self, name: &OsStr) -> Option<PathBuf> {

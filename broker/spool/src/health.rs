@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Dir, Places, Result, Root, Time, json};
+use crate::{Dir, Places, ProcessIdentity, Result, Root, Time, json};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Health {
@@ -13,7 +13,7 @@ pub struct Health {
     pub root_key: String,
     pub wake_root: PathBuf,
     pub repo_root: PathBuf,
-    pub source: String,
+    pub source: Source,
     pub mode: Mode,
     pub checked_at: Time,
     /// The keeper, which stands for the whole process tree.
@@ -22,7 +22,46 @@ pub struct Health {
     pub process_boot_id: Option<String>,
     pub pid_namespace: Option<u64>,
     pub codex_home: Option<PathBuf>,
+    /// Absent in the Python tool's files.
     pub version: Option<String>,
+    /// New for every start of a keeper.
+    pub generation: Option<String>,
+    pub landlock_abi: Option<u8>,
+    /// Why the daemon does not serve this root.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_error: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Source {
+    #[serde(rename = "codex-waked")]
+    Daemon,
+    #[serde(rename = "supervisor")]
+    Supervisor,
+}
+
+impl Source {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Daemon => "codex-waked",
+            Self::Supervisor => "supervisor",
+        }
+    }
+}
+
+impl Health {
+    pub fn keeper(&self) -> ProcessIdentity {
+        ProcessIdentity {
+            pid: self.pid,
+            start_ticks: self.process_start_time_ticks,
+            boot_id: self.process_boot_id.clone(),
+            pid_namespace: self.pid_namespace,
+        }
+    }
+
+    pub fn is_pythons(&self) -> bool {
+        self.version.is_none()
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -55,10 +94,31 @@ pub fn read(root: &Root, places: &Places) -> Option<Health> {
     monitors.read_json(file_name(root)).ok()?
 }
 
+/// Of every root that a daemon of this user has served.
+pub fn all(places: &Places) -> impl Iterator<Item = Health> + use<> {
+    let own = places.supervisor().ok();
+    let monitors = Dir::open(&places.monitors()).ok();
+    let names = monitors.as_ref().and_then(|it| it.names().ok()).unwrap_or_default();
+    let healths = names
+        .into_iter()
+        .filter_map(move |name| monitors.as_ref()?.read_json::<Health>(name).ok()?);
+    healths.filter(move |it| own.as_ref().is_none_or(|own| it.wake_root != own.path()))
+}
+
+/// The pid of a Python monitor that serves the root. It takes no lock, and rewrites its health file
+/// after every pass, so one that is still fresh has a monitor behind it.
+pub fn python_monitor(root: &Root, places: &Places) -> Option<i32> {
+    let health = read(root, places).filter(|it| it.is_pythons() && it.mode == Mode::Loop)?;
+    // One slow delivery holds up its pass for minutes.
+    let is_fresh = Time::now().since(health.checked_at).as_secs() < 600;
+    (is_fresh && std::path::Path::new("/proc").join(health.pid.to_string()).exists())
+        .then_some(health.pid)
+}
+
 pub fn write(root: &Root, places: &Places, health: &Health) -> Result<()> {
     Dir::open(&places.monitors())?.replace(&file_name(root), &json::pretty(health))
 }
 
-fn file_name(root: &Root) -> String {
+pub fn file_name(root: &Root) -> String {
     format!("{}.json", root.key())
 }

@@ -39,6 +39,22 @@ pub struct ProcessIdentity {
 }
 
 impl ProcessIdentity {
+    /// `None` where that cannot be told, as from another PID namespace.
+    pub fn is_running(&self) -> Option<bool> {
+        let boot_id = procfs::sys::kernel::random::boot_id().ok()?;
+        if self.boot_id.as_ref().is_some_and(|it| *it != boot_id) {
+            return Some(false);
+        }
+        if self.pid_namespace.is_some() && self.pid_namespace != pid_namespace().ok() {
+            return None;
+        }
+        match Self::of(self.pid).ok()? {
+            Some(now) => Some(now.start_ticks == Some(self.start_ticks?)),
+            // With `hidepid`, a process that is not found can be running all the same.
+            None => (Path::new("/proc/1").exists()).then_some(false),
+        }
+    }
+
     /// `None` if no such process runs. A zombie has exited, and a thread is not a process.
     pub fn of(pid: i32) -> io::Result<Option<Self>> {
         let inspect = || {

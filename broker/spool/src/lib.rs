@@ -37,7 +37,7 @@ pub use predicate::Predicate;
 pub use record::{
     Arming, EventKind, Hold, Idempotency, Lack, Origin, Rank, Record, SCHEMA_VERSION, Status,
 };
-pub use root::{Root, resolve};
+pub use root::{Root, is_repository, resolve};
 pub use store::{Lookup, Spool};
 pub use target::{Target, Transport, WhenBusy};
 pub use time::Time;

@@ -59,6 +59,12 @@ impl RootLock {
         Ok(lock.hold_as(Holder::Command)?.then_some(lock))
     }
 
+    /// The same, for a root that has no spool.
+    pub fn create(root: &Root) -> Result<Option<Self>> {
+        Dir::create(&root.path().join(FOLDER))?;
+        Self::try_take(root)
+    }
+
     /// Returns whether the lock could be taken or extended.
     pub fn hold_as(&self, holder: Holder) -> Result<bool> {
         let range = first_bytes(libc::F_WRLCK, holder as i64);

@@ -6,13 +6,15 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::root::resolve;
-use crate::{Error, Result};
+use crate::{Error, Result, Root};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Places {
     pub config: PathBuf,
     pub state: PathBuf,
     pub codex_home: PathBuf,
+    /// The supervisor's list of roots.
+    pub registry: PathBuf,
 }
 
 impl Places {
@@ -25,8 +27,10 @@ impl Places {
                 .ok_or_else(|| Error::Setting("there is no home folder; set HOME".to_owned())),
         };
         let codex_home = env::var_os("CODEX_HOME").filter(|value| !value.is_empty());
+        let config = resolve(&pick(absolute("XDG_CONFIG_HOME"), ".config")?.join("codex-wake"))?;
         Ok(Self {
-            config: resolve(&pick(absolute("XDG_CONFIG_HOME"), ".config")?.join("codex-wake"))?,
+            registry: resolve(&config.join("roots.d"))?,
+            config,
             state: resolve(&pick(absolute("XDG_STATE_HOME"), ".local/state")?.join("codex-wake"))?,
             codex_home: resolve(&pick(codex_home, ".codex")?)?,
         })
@@ -34,6 +38,16 @@ impl Places {
 
     pub fn grants(&self) -> PathBuf {
         self.config.join("grants.d")
+    }
+
+    /// One file for each variable that a headless Codex needs.
+    pub fn credentials(&self) -> PathBuf {
+        self.config.join("credentials")
+    }
+
+    /// Stands for the supervisor itself, which has a lock and a health file like any root.
+    pub fn supervisor(&self) -> Result<Root> {
+        Root::outside_any_tree(self.monitors().join("supervisor"))
     }
 
     pub fn monitors(&self) -> PathBuf {

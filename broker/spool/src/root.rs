@@ -37,6 +37,10 @@ impl Root {
         Ok(Self { tree: tree.unwrap_or(&path).to_owned(), path })
     }
 
+    pub(crate) fn outside_any_tree(path: PathBuf) -> Result<Self> {
+        Ok(Self { tree: path.clone(), ..Self::at(&path)? })
+    }
+
     pub fn in_tree(tree: &Path) -> Result<Self> {
         Self::at(&tree.join(USUAL_PLACE))
     }
@@ -83,7 +87,7 @@ impl Root {
 }
 
 /// Codex's sandbox briefly makes empty `.git` folders as mount points, so the name is not enough.
-fn is_repository(dir: &Path) -> bool {
+pub fn is_repository(dir: &Path) -> bool {
     dir.join(".git/HEAD").exists() || dir.join(".git").is_file()
 }
 

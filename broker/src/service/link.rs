@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
-use ipc::launch::{LauncherLink, Worker};
+use ipc::launch::{LauncherLink, ToLauncher, Worker};
 use ipc::{FromWorker, Ticket, ToWorker, WorkerLink};
 use nix::poll::{PollFd, PollFlags};
 use policy::{Role, Side};
@@ -26,12 +26,17 @@ pub struct Launchers {
 }
 
 impl Launchers {
+    pub fn tell_ready(&self) {
+        // If the keeper has ended, so will we.
+        let _ = self.local.send(&ToLauncher::Ready);
+    }
+
     fn launch<Task, Report>(&self, worker: Worker) -> Result<WorkerLink<Task, Report>, Fatal> {
         let launcher = match Role::from(worker).profile().side {
             Side::Local => &self.local,
             Side::Network => &self.network,
         };
-        launcher.send(&worker)?;
+        launcher.send(&ToLauncher::Start(worker))?;
         let (launched, link) = launcher.receive_with()?;
         launched?;
         Ok(link.ok_or("the launcher sent no link")?.into())

@@ -22,6 +22,8 @@ pub enum Subject {
     Wake(Key),
     /// The control socket that a dispatcher could not reach.
     Socket(Worker),
+    /// A repository that is gone.
+    Tree,
 }
 
 /// A task with an observer.
@@ -164,11 +166,14 @@ impl Broker {
         match subject {
             Subject::Wake(key) => self.perform(Job::Apply(key, event)),
             Subject::Socket(worker) if event == Event::Met(None) => self.socket_changed(worker),
-            Subject::Socket(_) => {}
+            Subject::Tree if event == Event::Met(None) => {
+                self.restart = Some("a repository is back".to_owned())
+            }
+            Subject::Socket(_) | Subject::Tree => {}
         }
     }
 
-    /// A socket is not worth polling: its dispatcher is retried anyway.
+    /// Only a wake is worth polling: a dispatcher is retried anyway, and arming announces a tree.
     fn poll_instead(&mut self, subject: Subject) {
         let Subject::Wake(key) = &subject else { return };
         let Some(entry) = self.sites[key.site].wakes.get_mut(&key.id) else {
@@ -189,7 +194,7 @@ impl Broker {
                         None => Job::Revisit(key),
                     });
                 }
-                Subject::Socket(_) => {}
+                Subject::Socket(_) | Subject::Tree => {}
             }
         }
     }

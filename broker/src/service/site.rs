@@ -1,19 +1,31 @@
 //! One wake root that the broker serves, and the wakes that it holds for it.
 
 use std::collections::HashMap;
-use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use ipc::Ticket;
-use spool::text::shown;
-use spool::{Dir, Holder, Record, Root, RootLock, Spool, Status, Time, WakeId};
+use spool::{Dir, Holder, Places, Record, Root, RootLock, Spool, Status, Time, WakeId, health};
 
-use super::Stop;
+use super::Counts;
 use super::dispatch::Address;
 use super::observe::Watch;
 
-/// How long a command, or a daemon that is ending, may keep the lock from us.
-const LOCK_PATIENCE: Duration = Duration::from_secs(10);
+/// Why a root cannot be served for now.
+#[derive(Debug, thiserror::Error)]
+pub enum Unavailable {
+    #[error("its folder is gone; if that is for good, run `codex-wake supervisor unenroll`")]
+    Gone,
+    #[error("another daemon serves it; see `codex-wake monitor check`")]
+    Served,
+    #[error(
+        "the Python tool's monitor, pid {0}, serves it; replace that with `codex-wake setup --take-over`"
+    )]
+    Python(i32),
+    #[error("another process keeps its lock; find that with `fuser locks/owner.lock`")]
+    Locked,
+    #[error(transparent)]
+    Broken(#[from] spool::Error),
+}
 
 pub struct Site {
     pub tree: Dir,
@@ -28,6 +40,10 @@ pub struct Site {
     pub missing: Vec<WakeId>,
     /// All that was there at the start has been taken up.
     pub is_ready: bool,
+    pub tally: Counts,
+    pub is_repository: bool,
+    /// Since when its `.git` has been gone, which suggests that the whole tree is being deleted.
+    pub losing_since: Option<Instant>,
     pub repair_at: Option<Instant>,
     /// A watch has been lost, so the folders must be watched anew even if they look whole.
     pub needs_rebuild: bool,
@@ -84,8 +100,14 @@ fn pack(record: &Record) -> Vec<u8> {
 }
 
 impl Site {
-    pub(super) fn open(root: &Root) -> Result<Self, Stop> {
-        let tree = Dir::open(root.tree()).map_err(|error| Stop::Restart(error.to_string()))?;
+    pub fn open(root: &Root, places: &Places) -> Result<Self, Unavailable> {
+        let tree = match Dir::open(root.tree()) {
+            Err(_) if !root.tree().exists() => return Err(Unavailable::Gone),
+            result => result?,
+        };
+        if let Some(pid) = health::python_monitor(root, places) {
+            return Err(Unavailable::Python(pid));
+        }
         let spool = Spool::create(root)?;
         Ok(Self {
             tree,
@@ -96,6 +118,9 @@ impl Site {
             unseen_sandbox_wakes: 0,
             missing: Vec::new(),
             is_ready: false,
+            tally: Counts::default(),
+            is_repository: spool::is_repository(root.tree()),
+            losing_since: None,
             repair_at: None,
             needs_rebuild: false,
         })
@@ -127,25 +152,9 @@ impl Site {
     }
 }
 
-pub(super) fn take_lock(root: &Root) -> Result<RootLock, Stop> {
-    let started = Instant::now();
-    loop {
-        if let Some(lock) = RootLock::try_take(root)? {
-            return Ok(lock);
-        }
-        let (path, waited) = (shown(root.path()), started.elapsed());
-        // A killed daemon's broker holds on for a moment longer than its keeper.
-        if Holder::of(root).is_some_and(Holder::serves) && waited > Duration::from_millis(300) {
-            let flag = root.flag();
-            let why =
-                format!("another daemon serves {path}; see `codex-wake {flag} monitor check`");
-            return Err(Stop::AlreadyServed(why));
-        }
-        if waited > LOCK_PATIENCE {
-            let why =
-                format!("another process keeps the lock in {path}/locks; find it with `fuser`");
-            return Err(Stop::Restart(why));
-        }
-        sleep(Duration::from_millis(10));
-    }
+pub fn take_lock(root: &Root) -> Result<RootLock, Unavailable> {
+    RootLock::try_take(root)?.ok_or_else(|| match Holder::of(root) {
+        Some(holder) if holder.serves() => Unavailable::Served,
+        _ => Unavailable::Locked,
+    })
 }

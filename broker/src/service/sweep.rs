@@ -1,57 +1,69 @@
-//! Looks through a tree for drop folders whose notes are gone, as after a reboot empties `/tmp`.
-//! It runs in small steps, and once for as long as the notes last.
+//! Looks for drop folders and roots whose notes are gone, as after a reboot empties `/tmp`. It runs
+//! in small steps, and once for as long as the notes last.
 
 use std::collections::VecDeque;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use spool::Dir;
 use spool::drop_folder::{self, Notes};
 
 use super::{BATCH, Broker};
 
-/// Nearest to the top first, which is where people start Codex.
+/// Of one tree, nearest to the top first, which is where people start Codex.
 const MOST_FOLDERS: usize = 20_000;
+/// A note for this name in a tree says that the tree has been swept.
+const SWEPT: &str = ".git/swept";
 
 #[derive(Default)]
 pub struct Sweep {
-    ahead: VecDeque<(usize, PathBuf)>,
+    tops: VecDeque<PathBuf>,
+    ahead: VecDeque<PathBuf>,
     budget: usize,
-    sites: Vec<usize>,
 }
 
 impl Sweep {
     pub fn is_done(&self) -> bool {
-        self.sites.is_empty()
+        self.tops.is_empty()
+    }
+
+    pub fn add(&mut self, top: &Path) {
+        let is_swept = Notes::open().is_ok_and(|notes| notes.has(&top.join(SWEPT)));
+        if !is_swept && !self.tops.iter().any(|it| top.starts_with(it)) {
+            self.tops.push_back(top.to_owned());
+        }
     }
 }
 
 impl Broker {
-    /// A note for the root itself says that the tree has been swept.
-    pub(super) fn begin_sweep(&mut self, site: usize, noted: &[PathBuf]) {
-        let root = self.sites[site].root();
-        if root.is_in_usual_place() && !noted.iter().any(|dir| dir == root.path()) {
-            self.sweep.ahead.push_back((site, root.tree().to_owned()));
-            self.sweep.budget += MOST_FOLDERS;
-            self.sweep.sites.push(site);
-        }
+    pub(super) fn begin_area_sweeps(&mut self) {
+        let areas = self.roster.registry.iter().flat_map(|it| &it.areas);
+        areas.for_each(|area| self.sweep.add(&area.entry.under));
     }
 
     pub(super) fn sweep_on(&mut self) {
-        let announce = |dir: &_| drop(Notes::open().and_then(|notes| notes.announce(dir)));
+        let announce = |dir: &Path| drop(Notes::open().and_then(|notes| notes.announce(dir)));
+        let Some(top) = self.sweep.tops.front().cloned() else { return };
+        if self.sweep.ahead.is_empty() {
+            self.sweep.ahead.push_back(top.clone());
+            self.sweep.budget = MOST_FOLDERS;
+        }
         for _ in 0..BATCH {
-            let Some((site, dir)) = self.sweep.ahead.pop_front() else {
-                let swept = std::mem::take(&mut self.sweep).sites;
-                return swept.into_iter().for_each(|site| announce(self.sites[site].root().path()));
-            };
+            let Some(dir) = self.sweep.ahead.pop_front() else { break };
             for name in Dir::open(&dir).and_then(|it| it.subfolders()).unwrap_or_default() {
-                if name == drop_folder::NAME {
+                if name == drop_folder::NAME || name == ".codex" && dir.join(".codex/wake").exists()
+                {
                     announce(&dir);
-                    self.open_drop_folder(site, &dir);
+                    // Only a worktree outside our trees needs a new broker, and this is inside.
+                    let _ = self.heed_note(&dir);
                 } else if name != ".git" && name != "node_modules" && self.sweep.budget > 0 {
                     self.sweep.budget -= 1;
-                    self.sweep.ahead.push_back((site, dir.join(name)));
+                    self.sweep.ahead.push_back(dir.join(name));
                 }
             }
+        }
+        if self.sweep.ahead.is_empty() {
+            self.sweep.tops.pop_front();
+            announce(&top.join(SWEPT));
         }
     }
 }

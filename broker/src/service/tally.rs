@@ -1,28 +1,30 @@
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
 use spool::{Phase, Status};
 
-/// What one run of `--once` did.
-#[derive(Debug, Default)]
-pub struct Tally {
+/// What one run of `--once` did in one root.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Counts {
     checked: usize,
     fired: usize,
     failed: usize,
-    left_pending: usize,
+    pending: usize,
     dispatched: usize,
     submitted: usize,
     requeued: usize,
 }
 
-impl Tally {
+impl Counts {
     pub fn found(&mut self, status: Status) {
         self.checked += usize::from(status == Status::Pending);
+        self.pending += usize::from(status == Status::Pending);
     }
 
     pub fn moved(&mut self, from: (Status, Phase), to: (Status, Phase)) {
         let became = |status| usize::from(from.0 != status && to.0 == status);
         let left_pending = from.0 == Status::Pending && to.0 != Status::Pending;
-        self.left_pending += usize::from(left_pending);
+        self.pending = self.pending.saturating_sub(usize::from(left_pending));
         self.fired +=
             usize::from(left_pending && matches!(to.0, Status::Firing | Status::Submitted));
         self.failed += became(Status::Failed);
@@ -33,10 +35,9 @@ impl Tally {
     }
 }
 
-impl fmt::Display for Tally {
+impl fmt::Display for Counts {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { checked, fired, failed, dispatched, submitted, requeued, .. } = self;
-        let pending = checked.saturating_sub(self.left_pending);
+        let Self { checked, fired, failed, pending, dispatched, submitted, requeued } = self;
         write!(
             f,
             "checked={checked} fired={fired} failed={failed} pending={pending} \

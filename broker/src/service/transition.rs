@@ -34,7 +34,7 @@ impl Broker {
         self.set_idle(key);
         let site = &mut self.sites[key.site];
         if site.forget(&key.id).is_none() {
-            self.tally.found(record.status);
+            site.tally.found(record.status);
             if site.is_ready && record.status == Status::Pending {
                 let is_from_sandbox = record.origin.is_some();
                 info!(wake = %key.id, status = %record.status, is_from_sandbox, "Armed");
@@ -84,7 +84,7 @@ impl Broker {
             if let Err(error) = self.sites[key.site].spool.store(&record) {
                 return self.not_stored(key, error).map(|()| Ok(record));
             }
-            self.tally.moved(before, (record.status, record.phase()));
+            self.sites[key.site].tally.moved(before, (record.status, record.phase()));
         }
         self.pursue(key, &record, attempt, now);
         if record.revision != revision {

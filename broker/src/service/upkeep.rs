@@ -5,18 +5,20 @@ use std::time::{Duration, Instant};
 
 use policy::grants::Grants;
 use spool::drop_folder::Notes;
-use spool::health::{self, Health, Mode};
 use spool::text::shown;
-use spool::{Dir, Error, Holder, Result, Spool, Status, Time};
+use spool::{Dir, Error, Result, Spool, Status, Time};
 use tracing::{info, warn};
 
 use super::intake::Inbox;
-use super::site::take_lock;
+use super::site::{Unavailable, take_lock};
 use super::watcher::{Completeness, Folder};
 use super::{Broker, Job, Key, Stop};
 
 /// In seconds. The outcome of an older turn is not looked for.
 const LONGEST_TURN: i64 = 24 * 3600;
+
+/// How long to keep out of a repository whose `.git` has gone.
+const WHILE_DELETING: Duration = Duration::from_secs(30);
 
 impl Broker {
     /// Watches a root's folders, and then lists them, so that nothing arrives unseen in between.
@@ -37,7 +39,9 @@ impl Broker {
         for dir in noted.iter().chain([&tree]) {
             self.open_drop_folder(site, dir);
         }
-        self.begin_sweep(site, &noted);
+        if self.sites[site].root().is_in_usual_place() {
+            self.sweep.add(&tree);
+        }
         for status in [Status::Cancelled, Status::Firing, Status::Pending] {
             let mut names = self.sites[site].spool.folder(status)?.names()?;
             names.sort_unstable();
@@ -81,35 +85,10 @@ impl Broker {
     }
 
     pub(super) fn declare_ready(&mut self, site: usize) -> Result<()> {
-        let (settings, site) = (&self.settings, &mut self.sites[site]);
-        site.is_ready = true;
-        let root = site.root();
-        let health = Health {
-            schema_version: 1,
-            root_key: root.key(),
-            wake_root: root.path().to_owned(),
-            repo_root: root.tree().to_owned(),
-            source: "codex-waked".to_owned(),
-            mode: if settings.once { Mode::Once } else { Mode::Loop },
-            checked_at: Time::now(),
-            pid: settings.keeper.pid,
-            process_start_time_ticks: settings.keeper.start_ticks,
-            process_boot_id: settings.keeper.boot_id.clone(),
-            pid_namespace: settings.keeper.pid_namespace,
-            codex_home: Some(settings.places.codex_home.clone()),
-            version: Some(crate::VERSION.to_owned()),
-        };
-        let written = health::write(root, &settings.places, &health);
-        let delivers = settings.dispatch && !settings.once;
-        if !site.lock.hold_as(if delivers { Holder::Monitor } else { Holder::Passive })? {
-            return Err(Error::Setting(format!(
-                "a reader keeps part of the lock of {}",
-                shown(root.path())
-            )));
-        }
-        written?;
-        info!(root = shown(root.path()), wakes = site.wakes.len(), "ready");
-        self.agenda.shrink_to_fit();
+        self.sites[site].is_ready = true;
+        let site = &self.sites[site];
+        self.declare(site.root(), &site.lock)?;
+        info!(root = shown(site.root().path()), wakes = site.wakes.len(), "ready");
         Ok(())
     }
 
@@ -165,16 +144,34 @@ impl Broker {
             if !site.needs_rebuild && site.spool.is_in_place() && site.lock.is_in_place() {
                 continue;
             }
-            match Spool::create(site.root()) {
-                Ok(spool) => site.spool = spool,
-                Err(error) => {
-                    warn!("{error}; it will be tried again");
-                    site.repair_in(Duration::from_secs(5));
-                    continue;
-                }
+            // `rm -rf` fails if the folder fills up again.
+            let is_repository = spool::is_repository(site.root().tree());
+            if site.is_repository
+                && !is_repository
+                && site.losing_since.get_or_insert_with(Instant::now).elapsed() < WHILE_DELETING
+            {
+                site.rebuild_in(Duration::from_millis(500));
+                continue;
             }
-            if !site.lock.is_in_place() {
-                site.lock = take_lock(site.root())?;
+            (site.is_repository, site.losing_since) = (is_repository, None);
+            let rebuilt = Spool::create(site.root()).map_err(Unavailable::from).and_then(|spool| {
+                site.spool = spool;
+                if !site.lock.is_in_place() {
+                    site.lock = take_lock(site.root())?;
+                }
+                Ok(())
+            });
+            if let Err(why) = rebuilt {
+                let message = format!("{} cannot be put back: {why}", shown(site.root().path()));
+                match why {
+                    Unavailable::Served => return Err(Stop::Restart(message)),
+                    Unavailable::Locked => site.rebuild_in(Duration::from_millis(100)),
+                    _ => {
+                        warn!("{message}; it will be tried again");
+                        site.rebuild_in(Duration::from_secs(5));
+                    }
+                }
+                continue;
             }
             site.needs_rebuild = false;
             self.agenda.push_front(Job::Scan(index));

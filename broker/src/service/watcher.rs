@@ -9,8 +9,9 @@ use std::time::Duration;
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags};
 use nix::sys::inotify::{AddWatchFlags as Mask, InitFlags, Inotify, InotifyEvent, WatchDescriptor};
+use policy::registry::Registry;
 use spool::drop_folder::{self, Notes};
-use spool::{Error, Places, Status, ack, request};
+use spool::{Error, Places, Status, ack, health, request};
 
 use super::intake::Inbox;
 use super::{Broker, Job, Key, Stop};
@@ -31,6 +32,8 @@ pub enum Completeness {
 #[derive(Clone, Debug)]
 pub enum Folder {
     Grants,
+    Registry,
+    Monitors,
     Notes,
     Tree(usize),
     /// The root itself, or the folder of its lock.
@@ -46,13 +49,17 @@ pub struct Watcher {
 }
 
 impl Watcher {
-    pub fn new(places: &Places) -> Result<Self, Error> {
+    pub fn new(places: &Places, is_supervisor: bool) -> Result<Self, Error> {
         let inotify = Inotify::init(InitFlags::IN_NONBLOCK | InitFlags::IN_CLOEXEC).map_err(|errno| {
             Error::Setting(format!("inotify is unavailable: {errno}; raise it with `sysctl fs.inotify.max_user_instances=1024`"))
         })?;
         let folders = HashMap::new();
         let mut watcher = Self { inotify, folders };
         watcher.watch(&places.grants(), Folder::Grants)?;
+        watcher.watch(&places.monitors(), Folder::Monitors)?;
+        if is_supervisor {
+            watcher.watch(&places.registry, Folder::Registry)?;
+        }
         if Notes::open().is_ok() {
             watcher.watch(&Notes::path(), Folder::Notes)?;
         }
@@ -65,7 +72,8 @@ impl Watcher {
             Folder::Tree(_) => Mask::IN_CREATE | Mask::IN_MOVED_TO | LEFT,
             Folder::Frame(_) => Mask::IN_MOVED_TO | LEFT,
             Folder::Acks(_) | Folder::Inbox(_) => ARRIVED,
-            Folder::Grants | Folder::Records(..) => ARRIVED | LEFT,
+            Folder::Monitors => Mask::IN_MOVED_TO | Mask::IN_CLOSE_WRITE,
+            Folder::Grants | Folder::Registry | Folder::Records(..) => ARRIVED | LEFT,
         };
         let mask = events
             | Mask::IN_DELETE_SELF
@@ -112,9 +120,15 @@ impl Broker {
         Ok(())
     }
 
+    /// Returns why a new broker is needed, if one is.
+    pub(super) fn heed_note(&mut self, dir: &Path) -> Option<String> {
+        (0..self.sites.len()).for_each(|site| self.open_drop_folder(site, dir));
+        self.consider(dir)
+    }
+
     fn folder_left(&mut self, folder: Folder) -> Result<(), Stop> {
         match folder {
-            Folder::Grants | Folder::Notes => {
+            Folder::Grants | Folder::Registry | Folder::Monitors | Folder::Notes => {
                 return Err(Stop::Restart("one of our own folders has been removed".to_owned()));
             }
             Folder::Inbox(Inbox { site, drop_dir: Some(dir) }) => self.open_drop_folder(site, &dir),
@@ -139,7 +153,22 @@ impl Broker {
             Folder::Grants if name.as_encoded_bytes().ends_with(b".json") => self.reload_grants(),
             Folder::Notes => {
                 if let Some(dir) = Notes::open().ok().and_then(|notes| notes.read(name)) {
-                    (0..self.sites.len()).for_each(|site| self.open_drop_folder(site, &dir));
+                    self.restart = self.heed_note(&dir).or(self.restart.take());
+                }
+            }
+            Folder::Registry
+                if Registry::is_entry(name) && completeness == Completeness::Complete =>
+            {
+                self.restart = Some("the enrolled roots have changed".to_owned());
+            }
+            Folder::Monitors => {
+                let mut roots = self.sites.iter().map(|site| site.root());
+                let root = roots.find(|root| name == health::file_name(root).as_str());
+                if root
+                    .and_then(|root| health::python_monitor(root, &self.settings.places))
+                    .is_some()
+                {
+                    self.restart = Some("a monitor of the Python tool has started".to_owned());
                 }
             }
             Folder::Tree(site) if name == drop_folder::NAME && !has_left => {
@@ -172,7 +201,7 @@ impl Broker {
             Folder::Inbox(inbox) if request::is_request(name) => {
                 self.agenda.push_back(Job::Request(inbox, name.to_owned(), completeness));
             }
-            Folder::Grants | Folder::Inbox(_) => {}
+            Folder::Grants | Folder::Registry | Folder::Inbox(_) => {}
         }
     }
 }

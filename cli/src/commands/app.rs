@@ -17,6 +17,7 @@ use crate::output::Output;
 use crate::{addressee, arming};
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Wake a thread after a duration, and fail if it is busy then
     #[command(override_usage = "codex-wake app after [OPTIONS] <THREAD> <DURATION> -- <PROMPT>...")]

@@ -12,6 +12,7 @@ use crate::listing;
 use crate::output::{Output, note};
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// List the grants of all roots
     List {

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use serde::Serialize;
 use spool::ack::{self, Ack};
 use spool::text::shown;
 use spool::{Root, Spool};
@@ -13,6 +14,7 @@ use crate::hook::trust::Trust;
 use crate::output::Output;
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Add the hook to this repository's .codex/hooks.json
     Install(ProjectArgs),
@@ -24,6 +26,7 @@ pub enum Command {
 }
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum UserCommand {
     /// Add the hook to the Codex home's hooks.json
     Install(UserArgs),
@@ -79,10 +82,9 @@ pub fn run(context: &Context, command: Command) -> Result<Output> {
         Command::User(UserCommand::Check(args)) => {
             let home = home(&args)?;
             let user = Installation::find(&home.join(config::FILE), &args.hook.command, &home);
-            let output =
-                Output::default().field("path", user.path.display()).field("scope", "user");
-            let output = describe(output, &user, &args.hook.command, "hook user install");
-            with_acks(output, &context.root)
+            let file = HookFile::new(&user, Some("user"), &args.hook.command);
+            Ok(describe(&file, &user, "hook user install")
+                .fields_of("hook_", &AckReport::read(&context.root)?))
         }
     }
 }
@@ -105,76 +107,128 @@ fn install(scope: &str, file: &Path, command: &str, codex_home: &Path) -> Result
         .field("note", trust.advice().unwrap_or("Codex trusts this hook")))
 }
 
-fn describe(output: Output, it: &Installation, command: &str, install: &str) -> Output {
-    let is_installed = it.trust != Trust::NotInstalled;
-    let message =
-        it.problem.as_deref().unwrap_or(if is_installed { "installed" } else { "missing" });
-    let advice = it.trust.advice().map_or_else(
-        || (!is_installed).then(|| format!("run `codex-wake {install}`")),
-        |it| Some(it.to_owned()),
-    );
-    output
-        .field("exists", it.exists)
-        .field("valid_json", it.exists && it.problem.is_none())
-        .field("installed", is_installed)
-        .field("command", command)
-        .field("message", message)
-        .field("trust", it.trust.name())
-        .answering(is_installed)
-        .noting(advice)
+#[derive(Serialize)]
+pub struct HookFile<'a> {
+    path: &'a Path,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    scope: Option<&'a str>,
+    pub exists: bool,
+    pub valid_json: bool,
+    pub installed: bool,
+    command: &'a str,
+    message: &'a str,
+    trust: &'static str,
+}
+
+impl<'a> HookFile<'a> {
+    pub fn new(it: &'a Installation, scope: Option<&'a str>, command: &'a str) -> Self {
+        let installed = it.trust != Trust::NotInstalled;
+        Self {
+            path: &it.path,
+            scope,
+            exists: it.exists,
+            valid_json: it.exists && it.problem.is_none(),
+            installed,
+            command,
+            message: it.problem.as_deref().unwrap_or(if installed {
+                "installed"
+            } else {
+                "missing"
+            }),
+            trust: it.trust.name(),
+        }
+    }
+}
+
+#[derive(Serialize)]
+pub struct Scopes<'a> {
+    user_config: &'a Path,
+    user_config_exists: bool,
+    user_config_installed: bool,
+    pub installed_scopes: Vec<&'static str>,
+    pub duplicate_install: bool,
+    pub overlap_warning: &'static str,
+}
+
+impl<'a> Scopes<'a> {
+    pub fn new(project: &Installation, user: &'a Installation) -> Self {
+        let scopes = [("project", project), ("user", user)].into_iter();
+        let installed_scopes: Vec<_> =
+            scopes.filter(|(_, it)| it.trust != Trust::NotInstalled).map(|it| it.0).collect();
+        let duplicate_install = installed_scopes.len() > 1;
+        let overlap = "it runs twice for every prompt, though it adds a wake's note only once; one scope is enough";
+        Self {
+            user_config: &user.path,
+            user_config_exists: user.exists,
+            user_config_installed: user.trust != Trust::NotInstalled,
+            installed_scopes,
+            duplicate_install,
+            overlap_warning: if duplicate_install { overlap } else { "" },
+        }
+    }
+}
+
+#[derive(Serialize)]
+pub struct AckReport {
+    ack_count: usize,
+    active_session_loaded: &'static str,
+    latest_ack_path: String,
+    latest_ack_submitted_at: String,
+    latest_ack_wake_id: String,
+    latest_ack_session_id: String,
+    loaded_note: &'static str,
+}
+
+impl AckReport {
+    pub fn read(root: &Root) -> Result<Self> {
+        let folder = Spool::open(root)?.and_then(|spool| spool.acks().ok());
+        let mut acks = Vec::new();
+        if let Some(folder) = &folder {
+            let ids = folder.names()?.into_iter().filter_map(|name| ack::wake_of(&name));
+            acks.extend(ids.filter_map(|id| Ack::read(folder, &id).ok()?));
+        }
+        let latest = acks.iter().max_by_key(|ack| (ack.submitted_at, &ack.wake_id));
+        let of_latest =
+            |part: &dyn Fn(&Ack) -> Option<String>| latest.and_then(part).unwrap_or_default();
+        let (active_session_loaded, loaded_note) = match latest {
+            Some(_) => ("observed_ack", "Codex has run the hook for a wake of this root"),
+            None => (
+                "unknown_without_ack",
+                "the hook has seen no wake of this root yet; wakes arrive without it too",
+            ),
+        };
+        Ok(Self {
+            ack_count: acks.len(),
+            active_session_loaded,
+            latest_ack_path: of_latest(&|ack| {
+                Some(shown(&folder.as_ref()?.path().join(ack::file_name(&ack.wake_id))))
+            }),
+            latest_ack_submitted_at: of_latest(&|ack| Some(ack.submitted_at.to_string())),
+            latest_ack_wake_id: of_latest(&|ack| Some(ack.wake_id.to_string())),
+            latest_ack_session_id: of_latest(&|ack| Some(ack.session_id.as_ref()?.to_string())),
+            loaded_note,
+        })
+    }
+}
+
+fn describe(file: &HookFile, it: &Installation, install: &str) -> Output {
+    let advice = if file.installed {
+        it.trust.advice().map(str::to_owned)
+    } else {
+        Some(format!("run `codex-wake {install}`"))
+    };
+    Output::report(file, false).answering(file.installed).noting(advice)
 }
 
 fn check_project(context: &Context, args: &ProjectArgs) -> Result<Output> {
     let (command, home) = (&args.hook.command, &context.places.codex_home);
     let project = Installation::find(&project_file(context, args)?.1, command, home);
     let user = Installation::find(&home.join(config::FILE), command, home);
-    let mut output = Output::default().field("path", project.path.display());
-    output = describe(output, &project, command, "hook install");
-    let mut scopes = Vec::new();
-    for (scope, it) in [("project", &project), ("user", &user)] {
-        let is_installed = it.trust != Trust::NotInstalled;
-        scopes.extend(is_installed.then_some(scope));
-        output = output
-            .field(&format!("hook_{scope}_config"), it.path.display())
-            .field(&format!("hook_{scope}_config_exists"), it.exists)
-            .field(&format!("hook_{scope}_config_installed"), is_installed);
-    }
-    let is_twice = scopes.len() == 2;
-    let overlap = "it runs twice for every prompt, though it adds a wake's note only once; one scope is enough";
-    output = output
-        .field("hook_installed_scopes", scopes.join(","))
-        .field("hook_duplicate_install", is_twice)
-        .field("hook_overlap_warning", if is_twice { overlap } else { "" });
-    with_acks(output, &context.root)
-}
-
-fn with_acks(output: Output, root: &Root) -> Result<Output> {
-    let folder = Spool::open(root)?.and_then(|spool| spool.acks().ok());
-    let mut acks = Vec::new();
-    if let Some(folder) = &folder {
-        let ids = folder.names()?.into_iter().filter_map(|name| ack::wake_of(&name));
-        acks.extend(ids.filter_map(|id| Ack::read(folder, &id).ok()?));
-    }
-    let latest = acks.iter().max_by_key(|ack| (ack.submitted_at, &ack.wake_id));
-    let of_latest =
-        |part: &dyn Fn(&Ack) -> Option<String>| latest.and_then(part).unwrap_or_default();
-    let path = |ack: &Ack| Some(shown(&folder.as_ref()?.path().join(ack::file_name(&ack.wake_id))));
-    let (loaded, remark) = match latest {
-        Some(_) => ("observed_ack", "Codex has run the hook for a wake of this root"),
-        None => (
-            "unknown_without_ack",
-            "the hook has seen no wake of this root yet; wakes arrive without it too",
-        ),
-    };
-    Ok(output
-        .field("hook_ack_count", acks.len())
-        .field("hook_active_session_loaded", loaded)
-        .field("hook_latest_ack_path", of_latest(&path))
-        .field("hook_latest_ack_submitted_at", of_latest(&|ack| Some(ack.submitted_at.to_string())))
-        .field("hook_latest_ack_wake_id", of_latest(&|ack| Some(ack.wake_id.to_string())))
-        .field(
-            "hook_latest_ack_session_id",
-            of_latest(&|ack| Some(ack.session_id.as_ref()?.to_string())),
-        )
-        .field("hook_loaded_note", remark))
+    let file = HookFile::new(&project, None, command);
+    Ok(describe(&file, &project, "hook install")
+        .field("hook_project_config", project.path.display())
+        .field("hook_project_config_exists", file.exists)
+        .field("hook_project_config_installed", file.installed)
+        .fields_of("hook_", &Scopes::new(&project, &user))
+        .fields_of("hook_", &AckReport::read(&context.root)?))
 }

@@ -17,6 +17,7 @@ use crate::sessions::{DEFAULT_TIMEOUT, TmuxChoice};
 const MOST_BYTES: u64 = 16 << 20;
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Exit 0 if a wake could be typed into a pane now, 1 if not
     Check {

@@ -15,6 +15,7 @@ use crate::sessions::{
 };
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// List open threads and Codex panes, and say what each is doing
     List {

@@ -1,15 +1,16 @@
 //! Codex's `hooks.json`.
 
 use std::fs;
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 
-use jsonc_parser::cst::CstRootNode;
+use jsonc_parser::cst::{CstArray, CstNode, CstRootNode};
 use serde::Deserialize;
 use spool::text::shown;
 
 use super::trust::{Handler, Trust};
-use crate::error::{Result, refuse};
+use crate::error::Result;
+use crate::operate::write_file;
 
 pub const FILE: &str = "hooks.json";
 const EVENT: &str = "UserPromptSubmit";
@@ -95,39 +96,51 @@ fn read(path: &Path) -> io::Result<String> {
 
 /// Appends our entry, and leaves the rest of the text as it is. Appending also keeps the other
 /// hooks' indexes, and with them their trust.
-pub fn install(path: &Path, command: &str) -> Result<()> {
-    let unusable = |why: String| {
-        format!("{} is left as it is: {why}; mend it and run this again", shown(path))
-    };
-    let text = read(path).map_err(|error| unusable(error.to_string()))?;
-    if File::parse(&text).map_err(unusable)?.handler(command).is_some() {
-        return Ok(());
+pub fn with_hook(path: &Path, text: &str, command: &str) -> Result<String> {
+    let (file, document, groups) = open(path, text)?;
+    if file.handler(command).is_some() {
+        return Ok(text.to_owned());
     }
-    let document = CstRootNode::parse(&text, &Default::default())
-        .map_err(|error| unusable(error.to_string()))?;
-    let events =
-        document.object_value_or_create().and_then(|it| it.object_value_or_create("hooks"));
-    let Some(groups) = events.and_then(|it| it.array_value_or_create(EVENT)) else {
-        refuse!("{}", unusable("it is not an object with a list of hooks".to_owned()));
-    };
     groups.append(jsonc_parser::json!({
         "hooks": [{"type": "command", "command": command, "timeout": 5, "statusMessage": "Checking wake trigger"}]
     }));
-    let target = spool::resolve(path)?;
-    replace(&target, &document.to_string()).map_err(spool::Error::io("write", &target))?;
-    Ok(())
+    Ok(document.to_string())
 }
 
-/// All at once, and with the mode that the file had.
-fn replace(path: &Path, text: &str) -> io::Result<()> {
-    let folder = path.parent().unwrap_or(path);
-    fs::create_dir_all(folder)?;
-    let mut draft = tempfile::NamedTempFile::new_in(folder)?;
-    if let Ok(metadata) = fs::metadata(path) {
-        draft.as_file().set_permissions(metadata.permissions())?;
-    }
-    draft.write_all(text.as_bytes())?;
-    draft.as_file().sync_all()?;
-    draft.persist(path)?;
-    fs::File::open(folder)?.sync_all()
+pub fn without_hook(path: &Path, text: &str, command: &str) -> Result<String> {
+    let (file, document, groups) = open(path, text)?;
+    let Some((group, index, _)) = file.handler(command) else { return Ok(text.to_owned()) };
+    let group = groups.elements().into_iter().nth(group);
+    let handlers = group
+        .as_ref()
+        .and_then(|it| it.as_object()?.array_value("hooks"))
+        .map(|it| it.elements())
+        .unwrap_or_default();
+    let node = if handlers.len() == 1 { group } else { handlers.into_iter().nth(index) };
+    node.into_iter().for_each(CstNode::remove);
+    Ok(document.to_string())
+}
+
+pub fn install(path: &Path, command: &str) -> Result<()> {
+    let text = read(path).map_err(|error| unusable(path, &error))?;
+    let changed = with_hook(path, &text, command)?;
+    if changed == text { Ok(()) } else { write_file(path, changed.as_bytes()) }
+}
+
+fn open(path: &Path, text: &str) -> Result<(File, CstRootNode, CstArray)> {
+    let file = File::parse(text).map_err(|why| unusable(path, &why))?;
+    let document =
+        CstRootNode::parse(text, &Default::default()).map_err(|error| unusable(path, &error))?;
+    let events =
+        document.object_value_or_create().and_then(|it| it.object_value_or_create("hooks"));
+    let groups = events.and_then(|it| it.array_value_or_create(EVENT));
+    Ok((
+        file,
+        document,
+        groups.ok_or_else(|| unusable(path, &"it is not an object with a list of hooks"))?,
+    ))
+}
+
+fn unusable(path: &Path, why: &dyn std::fmt::Display) -> String {
+    format!("{} is left as it is: {why}; mend it and run this again", shown(path))
 }

@@ -24,8 +24,12 @@ pub struct Handler {
 const DEFAULT_TIMEOUT: u64 = 600;
 
 impl Handler {
+    /// A program's bare name stands for any path to it too.
     pub fn runs(&self, command: &str) -> bool {
-        self.kind.as_deref() == Some("command") && self.command.as_deref() == Some(command)
+        let own = self.command.as_deref().unwrap_or_default();
+        let is_path_to_it = own.starts_with(['/', '\'', '"'])
+            && own.trim_end_matches(['\'', '"']).ends_with(&format!("/{command}"));
+        self.kind.as_deref() == Some("command") && (own == command || is_path_to_it)
     }
 
     /// Codex fills in its defaults first.

@@ -23,6 +23,7 @@ use super::{
 use crate::context::Context;
 use crate::duration;
 use crate::error::Result;
+use crate::operate::on_path;
 
 const LOCATE: &str = "unix://";
 
@@ -63,10 +64,7 @@ impl TmuxChoice {
 
     pub fn client(&self, patience: Duration) -> Result<Tmux> {
         // The caller runs what is on their own PATH, with no more authority than they have.
-        let folders = env::var_os("PATH").unwrap_or_default();
-        let program = env::split_paths(&folders)
-            .map(|it| it.join("tmux"))
-            .find(|it| it.is_absolute() && it.is_file());
+        let program = on_path("tmux");
         Ok(Tmux {
             program: program.ok_or("tmux is not on the PATH")?,
             socket: self.socket(),

@@ -1,0 +1,269 @@
+//! From an installed program to a served repository, in one command that can be repeated.
+
+mod journal;
+mod undo;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use policy::grants::Grants;
+use policy::registry::Registry;
+use spool::text::{quoted, shown};
+use spool::{Holder, Root, health};
+
+use self::journal::Journal;
+use crate::context::{Context, wait_until};
+use crate::error::{Result, refuse};
+use crate::hook::config::{self, Installation};
+use crate::hook::trust::Trust;
+use crate::listing;
+use crate::operate::diagnosis::{self, HOOK_PROGRAM, NO_LINGER};
+use crate::operate::supervisor::{self, Supervisor};
+use crate::operate::units::{self, Unit};
+use crate::operate::{credentials, is_same_program, monitor, on_path, systemd};
+use crate::output::{Output, PROGRAM, say};
+
+const PATIENCE: Duration = Duration::from_secs(30);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Only say what would be done
+    #[arg(long)]
+    dry_run: bool,
+    /// Take it all back; wakes, grants and logs are kept
+    #[arg(long)]
+    undo: bool,
+    /// With --undo, cancel the wakes that are still active
+    #[arg(long, requires = "undo")]
+    cancel_wakes: bool,
+    /// Stop and disable the Python tool's monitors
+    #[arg(long, conflicts_with = "undo")]
+    take_over: bool,
+    /// A variable of this shell that headless turns need; can be repeated
+    #[arg(long, value_name = "NAME", value_parser = credentials::parse_name, conflicts_with = "undo")]
+    env: Vec<String>,
+}
+
+/// Does each step and says so, or with `--dry-run` only says what it would do.
+struct Steps {
+    is_dry: bool,
+}
+
+impl Steps {
+    fn take(&self, what: &str, step: impl FnOnce() -> Result<()>) -> Result<()> {
+        if !self.is_dry {
+            step()?;
+        }
+        say(format_args!("{}{what}", if self.is_dry { "would: " } else { "done: " }));
+        Ok(())
+    }
+}
+
+pub fn run(context: &Context, args: &Args) -> Result<Output> {
+    let steps = Steps { is_dry: args.dry_run };
+    if args.undo {
+        return undo::run(context, &steps, args.cancel_wakes);
+    }
+    let (places, root) = (&context.places, context.root_to_serve()?);
+    let supervisor = Supervisor::usual(context)?;
+    let has_systemd = systemd::is_available();
+    let is_in_repository =
+        context.root_flag || !context.root_is_guess || spool::is_repository(root.tree());
+
+    // All that can be refused is, before anything is changed.
+    units::program(context, None, PROGRAM)?;
+    let hook_file = places.codex_home.join(config::FILE);
+    let hook_command = hook_command(context)?;
+    let hook = Installation::find(&hook_file, HOOK_PROGRAM, &places.codex_home);
+    if let Some(why) = &hook.problem {
+        refuse!("{} is {why}; mend it and run this again", shown(&hook_file));
+    }
+    if let Some(name) = args.env.iter().find(|it| std::env::var(it).is_err()) {
+        refuse!("{name} is not set in this shell; export it and run this again");
+    }
+    let python = Python::find(context);
+    if !args.take_over
+        && (supervisor.unit.is_pythons() || health::python_monitor(&root, places).is_some())
+    {
+        refuse!(
+            "the Python tool is installed here ({}); replace it with `codex-wake setup --take-over`",
+            python.describe()
+        );
+    }
+
+    let mut journal = Journal::open(context, steps.is_dry)?;
+    if args.take_over {
+        python.stop(context, &steps, &mut journal)?;
+    }
+    if hook.trust == Trust::NotInstalled {
+        steps.take(&format!("add the hook to {}", shown(&hook_file)), || {
+            journal.edit(&hook_file, |text| config::with_hook(&hook_file, text, &hook_command))
+        })?;
+    }
+    for name in indexmap::IndexSet::<String>::from_iter(
+        credentials::wanted(&places.codex_home).into_iter().chain(args.env.clone()),
+    ) {
+        let file = places.credentials().join(&name);
+        steps.take(
+            &format!("save {name} for headless turns in {}, which only you can read", shown(&file)),
+            || {
+                journal.will_create(&file)?;
+                credentials::record(places, &name)
+            },
+        )?;
+    }
+    let registry = Registry::load(places);
+    if is_in_repository && !registry.covers(&root) {
+        steps.take(&format!("enroll {}", shown(root.tree())), || {
+            let mut enrolment = supervisor::enrolment(&root, &registry);
+            enrolment.enabled = true;
+            journal.will_create(&places.registry.join(format!("{}.json", enrolment.root_id)))?;
+            Ok(enrolment.save(places).map(drop)?)
+        })?;
+    }
+    let mut is_stale = false;
+    if has_systemd {
+        let mut hardening = None;
+        steps.take(&format!("install {}", shown(&supervisor.unit.path)), || {
+            let installed = supervisor.install()?;
+            (hardening, is_stale) = (Some(installed.0), installed.1);
+            Ok(())
+        })?;
+        hardening.inspect(|it| say(format_args!("hardening: {}", it.describe())));
+    }
+    let how = if has_systemd {
+        "start the supervisor"
+    } else {
+        "start the supervisor detached, as there is no systemd user manager"
+    };
+    steps.take(how, || {
+        supervisor.start(has_systemd, is_stale)?;
+        let is_ready = || Holder::of(&root) == Some(Holder::Monitor);
+        if is_in_repository && !(context.activate(&root) || wait_until(PATIENCE, is_ready)) {
+            refuse!(
+                "the supervisor does not serve {}; see `codex-wake supervisor status`",
+                shown(root.path())
+            );
+        }
+        Ok(())
+    })?;
+
+    let mut notes = Vec::from_iter(diagnosis::path_problems().into_iter().map(|it| it.1));
+    if let Err(problem) = context.writable().find_codex(None) {
+        notes.push(format!(
+            "a closed thread cannot be resumed: {problem}; install Codex and run this again"
+        ));
+    }
+    if !is_in_repository {
+        notes.push("this folder is not a repository; run `codex-wake supervisor enroll` in each of yours, or add --under DIR".into());
+    }
+    if !args.take_over && !python.is_absent() {
+        notes.push(format!(
+            "the Python tool keeps its roots ({}); replace it with `codex-wake setup --take-over`",
+            python.describe()
+        ));
+    }
+    notes.extend(match has_systemd {
+        true => (!systemd::lingers()).then(|| NO_LINGER.to_owned()),
+        false => Some(format!("the daemon outlives a logout but not a reboot; add this line with `crontab -e`: @reboot PATH={} {} supervisor start", quoted(units::environment(context).get("PATH").map_or("", String::as_str)), quoted(&units::program(context, None, PROGRAM)?))),
+    });
+    notes.extend(wanted_grants(context)?);
+    let last = match Installation::find(&hook_file, HOOK_PROGRAM, &places.codex_home).trust {
+        Trust::Trusted => "ready: nothing is left to do",
+        _ => "one step is left: start Codex, type /hooks, and trust the codex-wake hook",
+    };
+    Ok(notes
+        .iter()
+        .fold(Output::default(), |output, it| output.line(format_args!("note: {it}")))
+        .line(last))
+}
+
+/// The bare name if that finds ours, as Codex's trust then survives a move to another folder.
+fn hook_command(context: &Context) -> Result<String> {
+    let own = units::program(context, None, HOOK_PROGRAM)?;
+    let is_found = on_path(HOOK_PROGRAM).is_some_and(|it| is_same_program(&it, own.as_ref()));
+    Ok(if is_found { HOOK_PROGRAM.to_owned() } else { quoted(&own) })
+}
+
+/// Wakes that are held, or will be, in any enrolled root.
+fn wanted_grants(context: &Context) -> Result<Vec<String>> {
+    let (grants, mut offers) = (Grants::load(&context.places), Vec::new());
+    for root in Registry::load(&context.places).enabled_roots() {
+        let context = context.at(root);
+        let authority = context.authority(&grants, &context.places.codex_home);
+        let listing = listing::all(&context, false, |mut record, _| {
+            let facts = record.target.get().ok().and_then(|it| {
+                dispatcher::rollout::find(&context.places.codex_home, &it.thread_id)
+            });
+            let is_active = record.status.is_active() && !record.is_foreign();
+            record.holds = authority.holds(
+                &record,
+                facts
+                    .filter(|_| is_active)
+                    .and_then(|it| dispatcher::rollout::recorded_facts(&it))
+                    .as_ref(),
+            );
+            let is_grantable = record.holds.iter().all(|it| it.needs != spool::Lack::Support);
+            let reason = &record.holds.first().filter(|_| is_active && is_grantable)?.reason;
+            Some(format!(
+                "{} is held, as {reason}; allow it with `codex-wake {} grants add {0}`",
+                record.id,
+                context.root.flag()
+            ))
+        });
+        offers.extend(listing.map(|it| it.items).unwrap_or_default().into_iter().flatten());
+    }
+    Ok(offers)
+}
+
+/// What there is of the Python tool.
+struct Python {
+    units: Vec<Unit>,
+    monitors: Vec<(PathBuf, i32)>,
+}
+
+impl Python {
+    fn find(context: &Context) -> Self {
+        let units = Unit::all(&context.places).into_iter().filter(Unit::is_pythons).collect();
+        Self { units, monitors: diagnosis::python_monitors(context) }
+    }
+
+    fn is_absent(&self) -> bool {
+        self.units.is_empty() && self.monitors.is_empty()
+    }
+
+    fn describe(&self) -> String {
+        let monitors =
+            self.monitors.iter().map(|(root, pid)| format!("pid {pid} on {}", shown(root)));
+        Vec::from_iter(self.units.iter().map(|it| it.name.clone()).chain(monitors)).join(", ")
+    }
+
+    /// Its enrolments stay, and each root that it served gets one.
+    fn stop(&self, context: &Context, steps: &Steps, journal: &mut Journal) -> Result<()> {
+        let places = &context.places;
+        for unit in &self.units {
+            steps.take(&format!("stop and remove the Python tool's {}", unit.name), || {
+                journal.remove_unit(unit)
+            })?;
+        }
+        for (path, pid) in &self.monitors {
+            let root = Root::at(path)?;
+            steps.take(&format!("take over {} from pid {pid}", shown(path)), || {
+                if let Some(health) = health::read(&root, places).filter(|it| it.is_pythons()) {
+                    monitor::stop(&health.keeper(), &root)?;
+                    crate::operate::remove_file(&health::path(&root, places))?;
+                }
+                let registry = Registry::load(places);
+                if !registry.covers(&root) {
+                    let enrolment = supervisor::enrolment(&root, &registry);
+                    journal.will_create(
+                        &places.registry.join(format!("{}.json", enrolment.root_id)),
+                    )?;
+                    enrolment.save(places)?;
+                }
+                Ok(())
+            })?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,157 @@
+use std::fs;
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use broker::keeper::DAEMON_PROGRAM;
+use policy::registry::Registry;
+use spool::health::{self, Source};
+use spool::text::shown;
+use spool::{Holder, Status, WakeId};
+
+use super::Steps;
+use super::journal::Journal;
+use crate::commands::supervisor::known_roots;
+use crate::context::{Context, wait_until};
+use crate::error::{Result, refuse};
+use crate::hook::config;
+use crate::listing;
+use crate::operate::diagnosis::HOOK_PROGRAM;
+use crate::operate::supervisor::Supervisor;
+use crate::operate::units::Unit;
+use crate::operate::{remove_file, sibling, systemd, write_file};
+use crate::output::{Output, note};
+use crate::owner::{Change, Owner};
+
+const WITHDRAWAL_PATIENCE: Duration = Duration::from_secs(60);
+
+pub fn run(context: &Context, steps: &Steps, cancels: bool) -> Result<Output> {
+    let (places, journal) = (&context.places, Journal::read(context)?);
+    // A root with a daemon of its own goes on being served.
+    let has_own_daemon = |it: &Context| {
+        it.holder().is_some_and(Holder::serves)
+            && health::read(&it.root, places).is_some_and(|it| it.source == Source::Daemon)
+    };
+    let roots = known_roots(context, &Registry::load(places))
+        .into_iter()
+        .filter(|it| it.2)
+        .map(|it| context.at(it.1));
+    let roots: Vec<_> = roots.filter(|it| it.root.path().exists() && !has_own_daemon(it)).collect();
+
+    let active: Vec<_> = roots
+        .iter()
+        .map(|it| Ok((it, wakes(it, |it| it.status.is_active())?)))
+        .collect::<Result<_>>()?;
+    let count: usize = active.iter().map(|(_, ids)| ids.len()).sum();
+    if count > 0 && !cancels {
+        for (context, ids) in &active {
+            ids.iter().for_each(|id| {
+                note(format_args!("{id} is active in {}", shown(context.root.path())))
+            });
+        }
+        refuse!(
+            "nothing would deliver these {count} wakes; cancel them with `codex-wake setup --undo --cancel-wakes`"
+        );
+    }
+    for (context, ids) in &active {
+        let mut owner = Owner::new(context);
+        for id in ids {
+            // One that has entered a turn meanwhile needs no cancelling.
+            let cancel = |owner: &mut Owner| {
+                owner.change(id, Change::Cancel).map(drop).or_else(|error| {
+                    if listing::find(context, id)?.record.status.is_active() {
+                        Err(error)
+                    } else {
+                        Ok(())
+                    }
+                })
+            };
+            steps.take(&format!("cancel {id}"), || cancel(&mut owner))?;
+        }
+    }
+    if !steps.is_dry {
+        roots.iter().try_for_each(withdraw_from_codex)?;
+    }
+
+    let supervisor = Supervisor::usual(context)?;
+    steps.take("stop the supervisor", || supervisor.stop())?;
+    if supervisor.unit.is_ours() {
+        steps.take(&format!("remove {}", shown(&supervisor.unit.path)), || {
+            supervisor.unit.uninstall(places)
+        })?;
+    }
+    restore_hooks(context, steps, &journal)?;
+    for file in journal.created_files.iter().filter(|it| it.exists()) {
+        steps.take(&format!("remove {}", shown(file)), || remove_file(file).map(drop))?;
+    }
+    for (name, removed) in &journal.removed_units {
+        steps.take(&format!("put back the Python tool's {name}"), || {
+            write_file(&Unit::named(name, places)?.path, removed.text.as_bytes())?;
+            if removed.was_enabled {
+                // Its program may have been uninstalled since, so it is not started.
+                systemd::systemctl(&["daemon-reload"])
+                    .and_then(|_| systemd::systemctl(&["enable", "--quiet", "--", name]))?;
+            }
+            Ok(())
+        })?;
+    }
+    if !steps.is_dry {
+        // Only an empty folder can be removed this way.
+        journal.created_folders.iter().rev().for_each(|folder| drop(fs::remove_dir(folder)));
+        journal.discard()?;
+    }
+    let own = [places.config.clone(), places.state.clone()].into_iter();
+    let kept = roots.iter().map(|it| it.root.path().to_owned()).chain(own).filter(|it| it.exists());
+    Ok(kept.fold(Output::default(), |output, path| {
+        output.line(format_args!("kept: {}", path.display()))
+    }))
+}
+
+fn wakes(context: &Context, wanted: fn(&spool::Record) -> bool) -> Result<Vec<WakeId>> {
+    let listing = listing::all(context, false, |record, _| {
+        (wanted(&record) && !record.is_foreign()).then_some(record.id)
+    })?;
+    Ok(listing.items.into_iter().flatten().collect())
+}
+
+/// A cancelled wake that Codex has queued would run as soon as its thread is opened.
+fn withdraw_from_codex(context: &Context) -> Result<()> {
+    let owed = || wakes(context, |it| it.status == Status::Cancelled && it.phase().is_in_flight());
+    if context.holder().is_none() && !owed()?.is_empty() {
+        let mut pass = Command::new(sibling(DAEMON_PROGRAM)?);
+        pass.arg("--once")
+            .arg("--wake-root")
+            .arg(context.root.path())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .status()?;
+    }
+    if !wait_until(WITHDRAWAL_PATIENCE, || {
+        owed().is_ok_and(|it| it.is_empty()) || context.holder().is_none()
+    }) || !owed()?.is_empty()
+    {
+        refuse!(
+            "Codex may still have a cancelled wake queued, so the daemon stays; see `codex-wake {} list`, then run this again",
+            context.root.flag()
+        );
+    }
+    Ok(())
+}
+
+/// Byte for byte if nobody has changed the file since, and else by taking out just our entry.
+fn restore_hooks(context: &Context, steps: &Steps, journal: &Journal) -> Result<()> {
+    let usual = context.places.codex_home.join(config::FILE);
+    let others = journal.edited.keys().filter(|it| **it != usual);
+    for path in [&usual].into_iter().filter(|it| journal.edited.contains_key(*it)).chain(others) {
+        let (Ok(text), Some(edit)) = (fs::read_to_string(path), journal.edited.get(path)) else {
+            continue;
+        };
+        steps.take(&format!("take the hook out of {}", shown(path)), || match &edit.before {
+            _ if text != edit.after => {
+                write_file(path, config::without_hook(path, &text, HOOK_PROGRAM)?.as_bytes())
+            }
+            Some(before) => write_file(path, before.as_bytes()),
+            None => remove_file(path).map(drop),
+        })?;
+    }
+    Ok(())
+}

@@ -1,0 +1,371 @@
+//! Renders the units of `systemd/`, and puts them in place.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use broker::launcher::WORKER_PROGRAM;
+use broker::starter::STARTER_UNIT;
+use serde::Serialize;
+use spool::Places;
+use spool::text::{is_hostile, shown};
+
+use super::launch::{self, Environment};
+use super::systemd::{self, systemctl};
+use super::{credentials, remove_file, sibling, write_file};
+use crate::context::Context;
+use crate::error::{Result, refuse};
+
+const DAEMON: &str = include_str!("../../../systemd/daemon.service.in");
+const HARDENING: &str = include_str!("../../../systemd/hardening.conf");
+const NAMESPACES: &str = concat!(
+    "# A user's manager can apply the rest only inside a user namespace.\nPrivateUsers=yes\n",
+    include_str!("../../../systemd/hardening-namespaces.conf")
+);
+const HEADLESS_SOCKET: (&str, &str) =
+    ("codex-wake-headless.socket", include_str!("../../../systemd/codex-wake-headless.socket"));
+const HEADLESS_SERVICE: (&str, &str) = (
+    "codex-wake-headless.service",
+    include_str!("../../../systemd/codex-wake-headless.service.in"),
+);
+const MARK: &str = "# Written by codex-wake";
+const LOG_DIRECTIVE: &str = "StandardError=append:";
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Hardening {
+    Full,
+    WithoutNamespaces,
+}
+
+impl Hardening {
+    pub fn strongest() -> Self {
+        if systemd::enforces(&format!("{HARDENING}{NAMESPACES}")) {
+            Self::Full
+        } else {
+            Self::WithoutNamespaces
+        }
+    }
+
+    pub fn describe(self) -> &'static str {
+        match self {
+            Self::Full => "full",
+            Self::WithoutNamespaces => "without namespaces, which this host denies to user units",
+        }
+    }
+}
+
+/// A unit that runs a daemon.
+#[derive(Clone, Debug)]
+pub struct Unit {
+    pub name: String,
+    pub path: PathBuf,
+}
+
+#[derive(Debug, Serialize)]
+pub struct UnitStatus {
+    pub name: String,
+    pub active: String,
+    pub enabled: String,
+    pub unit: PathBuf,
+    pub log: String,
+}
+
+pub struct Definition<'a> {
+    pub description: String,
+    pub command: Vec<String>,
+    pub environment: &'a Environment,
+    pub log: Option<&'a Path>,
+}
+
+impl Unit {
+    pub fn named(name: &str, places: &Places) -> Result<Self> {
+        let stem = name.strip_suffix(".service").unwrap_or(name);
+        let is_plain = |c: char| c.is_ascii_alphanumeric() || "_.:-".contains(c);
+        if !stem.starts_with(|c: char| c.is_ascii_alphanumeric())
+            || !stem.chars().all(is_plain)
+            || stem.len() > 200
+        {
+            refuse!("`{name}` cannot name a unit; use letters, digits, `-`, `_` and `.`");
+        }
+        let name = format!("{stem}.service");
+        Ok(Self { path: systemd::unit_folder(places).join(&name), name })
+    }
+
+    /// Every daemon unit of ours, and of the Python tool's.
+    pub fn all(places: &Places) -> Vec<Self> {
+        let entries = fs::read_dir(systemd::unit_folder(places)).into_iter().flatten().flatten();
+        let names = entries
+            .filter_map(|it| it.file_name().into_string().ok())
+            .filter(|it| it.ends_with(".service"));
+        let units = names
+            .filter(|name| name != HEADLESS_SERVICE.0)
+            .filter_map(|name| Self::named(&name, places).ok());
+        let mut units: Vec<_> = units.filter(|it| it.is_ours() || it.is_pythons()).collect();
+        units.sort_by(|a, b| a.name.cmp(&b.name));
+        units
+    }
+
+    pub fn text(&self) -> Option<String> {
+        fs::read_to_string(&self.path).ok()
+    }
+
+    pub fn is_ours(&self) -> bool {
+        self.text().is_some_and(|it| it.starts_with(MARK))
+    }
+
+    pub fn is_pythons(&self) -> bool {
+        let runs_monitor = |line: &str| {
+            line.contains("codex-waked")
+                || line.contains("codex-wake") && line.contains("supervisor")
+        };
+        !self.is_ours() && self.exec_start().is_some_and(|line| runs_monitor(&line))
+    }
+
+    pub fn exec_start(&self) -> Option<String> {
+        self.text()?.lines().find_map(|it| Some(it.strip_prefix("ExecStart=")?.to_owned()))
+    }
+
+    pub fn mentions(&self, word: &str) -> bool {
+        self.exec_start().is_some_and(|line| argument(word).is_ok_and(|it| line.contains(&it)))
+    }
+
+    fn log_file(&self) -> Option<PathBuf> {
+        self.text()?
+            .lines()
+            .find_map(|it| Some(it.strip_prefix(LOG_DIRECTIVE)?.replace("%%", "%").into()))
+    }
+
+    pub fn status(&self) -> UnitStatus {
+        let (active, enabled) = match self.path.exists() {
+            true => systemd::state(&self.name),
+            false => ("inactive".to_owned(), "not-found".to_owned()),
+        };
+        let log = self.log_file().map_or("journal".to_owned(), |it| shown(&it));
+        UnitStatus { name: self.name.clone(), active, enabled, unit: self.path.clone(), log }
+    }
+
+    pub fn log_lines(&self, lines: usize) -> Result<Vec<String>> {
+        self.log_file()
+            .map_or_else(|| systemd::journal(&self.name, lines), |it| Ok(launch::tail(&it, lines)))
+    }
+
+    /// Writes this unit and the headless ones. Returns whether a running daemon is now out of date.
+    pub fn install(
+        &self,
+        places: &Places,
+        definition: &Definition,
+        hardening: Hardening,
+    ) -> Result<bool> {
+        if self.is_pythons() {
+            refuse!(
+                "{} is the Python tool's; replace it with `codex-wake setup --take-over`",
+                shown(&self.path)
+            );
+        } else if self.path.exists() && !self.is_ours() {
+            refuse!(
+                "{} is not ours, and is left as it is; choose another --name",
+                shown(&self.path)
+            );
+        }
+        let text = render(&self.name, definition, hardening)?;
+        let has_changed = self.text().as_ref() != Some(&text);
+        let folder = systemd::unit_folder(places);
+        write_file(&folder.join(HEADLESS_SOCKET.0), HEADLESS_SOCKET.1.as_bytes())?;
+        write_file(
+            &folder.join(HEADLESS_SERVICE.0),
+            render_headless(places, definition.environment)?.as_bytes(),
+        )?;
+        write_file(&self.path, text.as_bytes())?;
+        systemctl(&["daemon-reload"])?;
+        Ok(has_changed)
+    }
+
+    /// Returns once the daemon is ready.
+    pub fn start(&self, restart: bool) -> Result<()> {
+        systemctl(&["enable", "--quiet", "--", &self.name])?;
+        systemctl(&[if restart { "restart" } else { "start" }, "--", &self.name]).map_err(
+            |_| {
+                let last = self
+                    .log_lines(20)
+                    .unwrap_or_default()
+                    .into_iter()
+                    .rfind(|it| it.contains("ERROR") || it.contains("codex-waked:"));
+                format!(
+                    "{} did not start: {}; see `journalctl --user -u {0}`",
+                    self.name,
+                    last.unwrap_or_default()
+                )
+            },
+        )?;
+        Ok(())
+    }
+
+    pub fn stop(&self) -> Result<()> {
+        if self.path.exists() {
+            systemctl(&["disable", "--quiet", "--now", "--", &self.name])?;
+        }
+        Ok(())
+    }
+
+    /// A headless turn that is running is left to finish.
+    pub fn uninstall(&self, places: &Places) -> Result<()> {
+        if self.path.exists() && !self.is_ours() {
+            refuse!(
+                "{} is not ours, and is left as it is; remove it with the tool that wrote it",
+                shown(&self.path)
+            );
+        }
+        self.stop()?;
+        let mut has_removed = remove_file(&self.path)?;
+        let socket = systemd::unit_folder(places).join(HEADLESS_SOCKET.0);
+        if socket.exists() && !Self::all(places).iter().any(Self::is_ours) {
+            systemctl(&["stop", HEADLESS_SOCKET.0])?;
+            has_removed |=
+                remove_file(&socket)? | remove_file(&socket.with_file_name(HEADLESS_SERVICE.0))?;
+        }
+        if has_removed {
+            systemctl(&["daemon-reload"])?;
+        }
+        Ok(())
+    }
+}
+
+/// This shell's, without the parts of its `PATH` that an agent could write.
+pub fn environment(context: &Context) -> Environment {
+    let (writable, mut environment) = (context.writable(), launch::present_environment());
+    if let Some(path) = environment.get_mut("PATH") {
+        let mut folders = indexmap::IndexSet::new();
+        folders.extend(
+            path.split(':').filter(|it| writable.check_apart(&Path::new(it).join("x")).is_ok()),
+        );
+        *path = Vec::from_iter(folders).join(":");
+    }
+    // A relative one would mean another folder to the daemon.
+    environment
+        .entry("CODEX_HOME".to_owned())
+        .and_modify(|it| *it = context.places.codex_home.display().to_string());
+    environment
+}
+
+/// A program of ours for a unit to run, which no agent may be able to replace.
+pub fn program(context: &Context, chosen: Option<&Path>, name: &str) -> Result<String> {
+    let path = match chosen {
+        Some(path) => std::path::absolute(path)?,
+        // A link on the PATH outlives an upgrade that moves its target.
+        None => super::on_path(name)
+            .filter(|it| sibling(name).is_ok_and(|own| super::is_same_program(it, &own)))
+            .map_or_else(|| sibling(name), Ok)?,
+    };
+    let writable = context.writable();
+    let worker =
+        path.canonicalize().unwrap_or_else(|_| path.clone()).with_file_name(WORKER_PROGRAM);
+    (writable.check_program(&path).and_then(|()| writable.check_program(&worker))).map_err(
+        |problem| {
+            format!("{problem}; install codex-wake with `cargo install` or its package first")
+        },
+    )?;
+    text(&path)
+}
+
+pub fn text(path: &Path) -> Result<String> {
+    Ok(path
+        .to_str()
+        .ok_or_else(|| format!("{} is not UTF-8, so a unit cannot name it", shown(path)))?
+        .to_owned())
+}
+
+/// `%` starts a specifier everywhere in a unit.
+fn literal(text: &str) -> Result<String> {
+    if text.contains(is_hostile) {
+        refuse!("`{text}` has a control character, which a unit cannot hold; use another path");
+    }
+    Ok(text.replace('%', "%%"))
+}
+
+fn quoted(text: &str) -> Result<String> {
+    Ok(format!("\"{}\"", literal(text)?.replace('\\', "\\\\").replace('"', "\\\"")))
+}
+
+/// On a command line, `$` starts a variable too.
+fn argument(text: &str) -> Result<String> {
+    Ok(quoted(text)?.replace('$', "$$"))
+}
+
+fn command_line(words: &[String]) -> Result<String> {
+    // systemd refuses these in the path of the program, though not in an argument.
+    let needs_shell = words.first().is_some_and(|it| it.contains(['"', '\'', '\\', '$']));
+    let shell = ["/bin/sh", "-c", r#"exec "$0" "$@""#].into_iter().filter(|_| needs_shell);
+    Ok(shell
+        .chain(words.iter().map(String::as_str))
+        .map(argument)
+        .collect::<Result<Vec<_>>>()?
+        .join(" "))
+}
+
+fn environment_lines(environment: &Environment) -> Result<String> {
+    let line = |(name, value)| Ok(format!("Environment={}", quoted(&format!("{name}={value}"))?));
+    Ok(environment.iter().map(line).collect::<Result<Vec<_>>>()?.join("\n"))
+}
+
+/// In one pass, so that no value is taken for a placeholder.
+fn fill(template: &str, values: &[(&str, &str)]) -> String {
+    let line = |line: &str| match values.iter().find(|(key, _)| line.contains(key)) {
+        Some((key, "")) if line == *key => String::new(),
+        Some((key, value)) => line.replacen(key, value, 1) + "\n",
+        None => format!("{line}\n"),
+    };
+    template.lines().map(line).collect()
+}
+
+fn render(name: &str, definition: &Definition, hardening: Hardening) -> Result<String> {
+    let command = [&definition.command[..], &["--unit".to_owned(), name.to_owned()]].concat();
+    let log = definition.log.map(|it| literal(&text(&std::path::absolute(it)?)?)).transpose()?;
+    let values = [
+        ("@DESCRIPTION@", literal(&definition.description)?),
+        ("@COMMAND@", command_line(&command)?),
+        ("@ENVIRONMENT@", environment_lines(definition.environment)?),
+        ("@OUTPUT@", log.map(|it| format!("{LOG_DIRECTIVE}{it}")).unwrap_or_default()),
+        (
+            "@HARDENING@",
+            format!("{HARDENING}{}", if hardening == Hardening::Full { NAMESPACES } else { "" }),
+        ),
+    ];
+    Ok(fill(DAEMON, &values.each_ref().map(|(key, value)| (*key, value.as_str()))))
+}
+
+fn render_headless(places: &Places, environment: &Environment) -> Result<String> {
+    let command =
+        [text(&sibling(WORKER_PROGRAM)?)?, STARTER_UNIT.to_owned(), text(&places.registry)?];
+    let folder = places.credentials();
+    let line = |name: String| {
+        Ok(format!("LoadCredential={name}:{}", literal(&text(&folder.join(&name))?)?))
+    };
+    let credentials =
+        credentials::names(&folder).into_iter().map(line).collect::<Result<Vec<_>>>()?.join("\n");
+    let (command, environment) = (command_line(&command)?, environment_lines(environment)?);
+    Ok(fill(
+        HEADLESS_SERVICE.1,
+        &[
+            ("@COMMAND@", &command),
+            ("@ENVIRONMENT@", &environment),
+            ("@CREDENTIALS@", &credentials),
+        ],
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_system_template_is_hardened_like_a_users_unit() {
+        let template = include_str!("../../../systemd/codex-wake@.service");
+        assert!(template.contains(HARDENING));
+        assert!(template.contains(include_str!("../../../systemd/hardening-namespaces.conf")));
+    }
+
+    #[test]
+    fn a_path_stays_one_literal_word() {
+        assert_eq!(argument(r#"/a b/100%/"$x"\"#).unwrap(), r#""/a b/100%%/\"$$x\"\\""#);
+        assert!(argument("/a\nExecStartPre=/b").is_err());
+    }
+}
