@@ -156,7 +156,6 @@ pub fn run() -> Result<ExitCode, Fatal> {
         }
         Err(Stop::Restart(why)) => {
             info!("{why}, so a new broker takes over");
-            std::thread::sleep(BEFORE_RESTART);
             return Ok(EXIT_RESTART.into());
         }
         Err(stop) => {
@@ -213,7 +212,8 @@ impl Broker {
         let patience = self.settings.ack_timeout.unwrap_or(ACK_TIMEOUT) + Duration::from_secs(10);
         let give_up_at = self.settings.once.then(|| Instant::now() + patience);
         loop {
-            self.work()?;
+            // The locks are kept meanwhile, so that the roots do not seem deserted.
+            self.work().inspect_err(|_| std::thread::sleep(BEFORE_RESTART))?;
             self.flush_observers();
             self.flush_dispatchers();
 

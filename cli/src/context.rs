@@ -23,6 +23,8 @@ use crate::operate::supervisor;
 
 /// How long to wait for a daemon that is starting, or is putting its root back after `git clean`.
 const SETTLING: Duration = Duration::from_secs(5);
+/// How long a lock is free while one broker succeeds another.
+const SUCCESSION: Duration = Duration::from_millis(200);
 
 pub struct Context {
     pub cwd: PathBuf,
@@ -56,7 +58,7 @@ impl Context {
             root_flag: wake_root.is_some(),
             is_covered: OnceLock::new(),
         };
-        wait_until(SETTLING, || !context.is_daemon_settling());
+        context.settle();
         Ok(context)
     }
 
@@ -85,24 +87,37 @@ impl Context {
         *self.is_covered.get_or_init(|| Registry::load(&self.places).covers(&self.root))
     }
 
-    fn is_daemon_settling(&self) -> bool {
-        let holder = self.holder();
-        if holder.is_some_and(Holder::serves) {
-            return false;
-        }
-        let is_ours =
+    /// Waits for a daemon that is running but does not serve the root just now. Returns whether one does.
+    pub fn settle(&self) -> bool {
+        let started = Instant::now();
+        let is_served = || self.holder().is_some_and(Holder::serves);
+        wait_until(SETTLING, || is_served() || !self.is_daemon_coming(started.elapsed()))
+            && is_served()
+    }
+
+    fn is_daemon_coming(&self, waited: Duration) -> bool {
+        let is_due =
             |it: &Health| it.mode == Mode::Loop && !it.is_pythons() && it.last_error.is_none();
-        let Some(health) = self
-            .health()
-            .filter(is_ours)
-            .filter(|it| it.source == Source::Daemon || self.is_covered())
-        else {
-            return false;
+        let (health, office) = match self.health() {
+            Some(own) if own.source == Source::Daemon => (Some(own), self.root.clone()),
+            _ if !self.is_covered() => return false,
+            Some(own) => (Some(own), self.root.clone()),
+            None => match self.places.supervisor() {
+                Ok(office) => (health::read(&office, &self.places), office),
+                Err(_) => return false,
+            },
         };
+        let holder = Holder::of(&office);
         // From another PID namespace the daemon cannot be seen, but what it does to its lock can.
-        let is_at_work =
-            || holder.is_some() || !self.root.path().join("locks").exists() && !self.is_masked();
-        health.keeper().is_running().unwrap_or_else(is_at_work)
+        let is_at_work = || {
+            waited < SUCCESSION
+                || holder.is_some()
+                || !office.path().join("locks").exists() && !self.is_masked()
+        };
+        !holder.is_some_and(Holder::serves)
+            && health
+                .filter(is_due)
+                .is_some_and(|it| it.keeper().is_running().unwrap_or_else(is_at_work))
     }
 
     /// Codex's sandbox covers a `.codex` that was missing with an empty folder, for the whole command.

@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+use spool::Dir;
 use spool::drop_folder::{self, Notes};
 use spool::request::{Action, Request, Submitted, Verdict};
 use spool::text::shown;
-use spool::{Dir, Holder};
 
 use crate::context::Context;
 use crate::error::{Result, refuse};
@@ -55,7 +55,7 @@ impl Inbox {
         };
         self.announce(context);
         let started = Instant::now();
-        while context.holder().is_some_and(Holder::serves) && started.elapsed() < PATIENCE {
+        while context.settle() && started.elapsed() < PATIENCE {
             match submitted.verdict(GLANCE) {
                 Some(Verdict::Done) => return Ok(Answer::Taken),
                 Some(Verdict::Refused(why)) => return Err(why.into()),

@@ -70,7 +70,11 @@ pub fn progress(record: &mut Record, progress: Progress, now: Time) {
             let may_retry = !for_good && record.phase() != Phase::Sent;
             retry(
                 record,
-                format!("Codex refused it: {}", note(&reason)),
+                format!(
+                    "Codex {}: {}",
+                    if for_good { "cannot open its thread" } else { "refused it" },
+                    note(&reason)
+                ),
                 may_retry.then_some(AFTER_REFUSAL),
                 now,
             );

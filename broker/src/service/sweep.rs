@@ -12,7 +12,7 @@ use super::{BATCH, Broker};
 /// Of one tree, nearest to the top first, which is where people start Codex.
 const MOST_FOLDERS: usize = 20_000;
 /// A note for this name in a tree says that the tree has been swept.
-const SWEPT: &str = ".git/swept";
+const SWEPT: &str = ".codex-wake-swept";
 
 #[derive(Default)]
 pub struct Sweep {

@@ -111,7 +111,7 @@ impl Broker {
                 if event.mask.intersects(ITSELF_LEFT) {
                     self.watcher.folders.remove(&event.wd);
                     let _ = self.watcher.inotify.rm_watch(event.wd);
-                    self.folder_left(folder)?;
+                    self.folder_left(folder);
                 } else {
                     self.notice(folder, &event);
                 }
@@ -126,10 +126,10 @@ impl Broker {
         self.consider(dir)
     }
 
-    fn folder_left(&mut self, folder: Folder) -> Result<(), Stop> {
+    fn folder_left(&mut self, folder: Folder) {
         match folder {
             Folder::Grants | Folder::Registry | Folder::Monitors | Folder::Notes => {
-                return Err(Stop::Restart("one of our own folders has been removed".to_owned()));
+                self.restart = Some("one of our own folders has been removed".to_owned());
             }
             Folder::Inbox(Inbox { site, drop_dir: Some(dir) }) => self.open_drop_folder(site, &dir),
             Folder::Tree(site)
@@ -138,7 +138,6 @@ impl Broker {
             | Folder::Acks(site)
             | Folder::Inbox(Inbox { site, .. }) => self.sites[site].rebuild_in(QUIET_BEFORE_REPAIR),
         }
-        Ok(())
     }
 
     fn notice(&mut self, folder: Folder, event: &InotifyEvent) {

@@ -41,15 +41,14 @@ pub fn run(context: &Context, steps: &Steps, cancels: bool) -> Result<Output> {
         .iter()
         .map(|it| Ok((it, wakes(it, |it| it.status.is_active())?)))
         .collect::<Result<_>>()?;
-    let count: usize = active.iter().map(|(_, ids)| ids.len()).sum();
-    if count > 0 && !cancels {
+    if !cancels && active.iter().any(|(_, ids)| !ids.is_empty()) {
         for (context, ids) in &active {
             ids.iter().for_each(|id| {
                 note(format_args!("{id} is active in {}", shown(context.root.path())))
             });
         }
         refuse!(
-            "nothing would deliver these {count} wakes; cancel them with `codex-wake setup --undo --cancel-wakes`"
+            "nothing would deliver the active wakes above; cancel them with `codex-wake setup --undo --cancel-wakes`"
         );
     }
     for (context, ids) in &active {
