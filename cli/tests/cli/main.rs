@@ -1,0 +1,20 @@
+//! The programs as their users meet them, with no Codex: a matched wake stays in `firing/`.
+//!
+//! To accept changed output, run with `INSTA_UPDATE=always` and review the diff.
+
+mod support;
+
+mod arming;
+mod confinement;
+mod damage;
+mod drop_folder;
+mod grants;
+mod hook;
+mod hook_config;
+mod managing;
+mod monitor;
+mod paths;
+mod privacy;
+mod records;
+mod recovery;
+mod triggers;
