@@ -11,6 +11,10 @@ use crate::support::{THREAD, World, assert_has};
 const CONDITIONS: [&str; 5] =
     ["after 1h", "at 2099-01-01T00:00Z", "file done", "changed log", "pid 1"];
 
+fn corrected_command(refusal: &str) -> &str {
+    refusal.split('`').find(|it| it.starts_with("codex-wake ")).expect(refusal)
+}
+
 #[test]
 fn prints_the_id_and_the_path_and_says_when() {
     let world = World::new();
@@ -125,10 +129,42 @@ fn refusals_say_what_to_do_and_write_nothing() {
 #[test]
 fn a_corrected_command_works_when_pasted() {
     let world = World::new();
-    for typed in ["after 90 --", "after 1h30 --", "after 1h 30m", "at 2099-05-18 17:30 --", "at 17:30"] {
+    for typed in
+        ["after 90 --", "after 1h30 --", "after 1h 30m", "at 2099-05-18 17:30 --", "at 17:30"]
+    {
         let refusal = world.refused(&format!(r#"codex-wake {typed} "it's \$HOME; \"ok\"""#));
-        let command = refusal.split('`').find(|it| it.starts_with("codex-wake ") ).unwrap();
+        let command = corrected_command(&refusal);
         assert_eq!(world.show(&world.armed_by(command))["prompt"], r#"it's $HOME; "ok""#);
+    }
+}
+
+#[test]
+fn a_corrected_command_keeps_the_flags() {
+    let world = World::new();
+    let _daemon = world.daemon_by("codex-waked --wake-root other");
+    let flags = "--require-monitor --json --idempotency-key k --wake-root other";
+    let refusal = world.refused(&format!("codex-wake after 90 {flags} -- go"));
+    let command = corrected_command(&refusal);
+    assert_has(command, "--require-monitor");
+    let report = world.json(command);
+    assert_eq!(report["id"], spool::WakeId::for_key("k").as_str());
+    assert_eq!(report["wake_root"], json!(world.path("other")));
+}
+
+#[test]
+fn a_time_in_several_words_is_never_cut_short() {
+    let world = World::new();
+    for typed in
+        ["2099-05-18 17:00Z go", "2099-05-18T20:00 +03:00 go", "2099-05-18 12:00 -05:00 -- go"]
+    {
+        let outcome = world.run(&format!("codex-wake at {typed}"));
+        let id = match outcome.stdout.split_once(' ') {
+            Some((id, _)) => id.to_owned(),
+            None => world.armed_by(corrected_command(&outcome.stderr)),
+        };
+        let record = world.show(&id);
+        assert_eq!(record["predicate"]["due_at"], "2099-05-18T17:00:00Z", "{typed}");
+        assert_eq!(record["prompt"], "go", "{typed}");
     }
 }
 
@@ -189,7 +225,8 @@ fn a_repeat_keeps_the_first_deadline() {
 
 #[test]
 fn racing_repeats_make_one_wake() {
-    for (caller, has_daemon) in [("", false), ("", true), ("sandboxed", false), ("sandboxed", true)] {
+    for (caller, has_daemon) in [("", false), ("", true), ("sandboxed", false), ("sandboxed", true)]
+    {
         let world = World::new();
         let _daemon = has_daemon.then(|| world.daemon());
         let script = format!("{caller} codex-wake after 1h --idempotency-key k --json -- go");

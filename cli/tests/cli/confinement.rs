@@ -55,7 +55,11 @@ fn every_process_has_given_up_all_it_can() {
             for set in ["CapInh", "CapPrm", "CapEff", "CapAmb"] {
                 assert_eq!(process.status(set), "0000000000000000", "{set} of {name}");
             }
-            assert_eq!(["NoNewPrivs", "Seccomp"].map(|it| process.status(it)), ["1", "2"], "{name}");
+            assert_eq!(
+                ["NoNewPrivs", "Seccomp"].map(|it| process.status(it)),
+                ["1", "2"],
+                "{name}"
+            );
             assert!(!descriptors(process).iter().any(|it| it.ends_with("stray")), "{name}");
         }
         for child in &children {
@@ -84,7 +88,8 @@ fn a_normal_run_is_refused_no_call_that_it_needs() {
 #[test]
 fn works_on_landlock_abi_1() {
     let world = World::new();
-    let strace = strace(&world, "-e trace=/landlock -e inject=landlock_create_ruleset:retval=1:when=1");
+    let strace =
+        strace(&world, "-e trace=/landlock -e inject=landlock_create_ruleset:retval=1:when=1");
     let log = exercise(&world, world.daemon_by(&format!("{strace} {DAEMON}")));
     assert_has(&log, "landlock_abi=1\n");
     let rulesets = world.ok("grep -h handled_access_fs $TOP/trace.*");

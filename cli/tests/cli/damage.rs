@@ -2,7 +2,8 @@
 
 use crate::support::{World, assert_has, wait_until};
 
-const BAD_ENTRIES: [&str; 8] = ["torn", "empty", "huge", "deep", "binary", "link", "fifo", "folder"];
+const BAD_ENTRIES: [&str; 8] =
+    ["torn", "empty", "huge", "deep", "binary", "link", "fifo", "folder"];
 
 /// The link leads to `$TOP/outside`.
 fn plant_bad_entries(world: &World, folder: &str) {
@@ -74,7 +75,9 @@ fn a_linked_status_folder_is_not_followed() {
 #[test]
 fn a_linked_drop_folder_is_not_followed() {
     let world = World::new();
-    world.ok("sandboxed codex-wake file / -- go; mv .codex-wake elsewhere; ln -s elsewhere .codex-wake");
+    world.ok(
+        "sandboxed codex-wake file / -- go; mv .codex-wake elsewhere; ln -s elsewhere .codex-wake",
+    );
     let before = world.ok("ls -A elsewhere");
     assert_has(&world.ok("codex-waked --once --no-dispatch"), "checked=0");
     assert_has(&world.refused("sandboxed codex-wake file / -- go"), ".codex-wake");
@@ -91,7 +94,11 @@ fn a_full_disk_is_an_error_and_loses_nothing() {
     let before = world.ok("codex-wake list --json");
     assert_has(&world.run("cat /dev/zero >filler").stderr, "No space left");
 
-    for command in ["codex-wake after 1h -- go", "sandboxed codex-wake after 1h -- go", &format!("codex-wake cancel {stays}")] {
+    for command in [
+        "codex-wake after 1h -- go",
+        "sandboxed codex-wake after 1h -- go",
+        &format!("codex-wake cancel {stays}"),
+    ] {
         assert_has(&world.refused(command), "No space left");
     }
     world.ok("touch $TOP/done");
@@ -109,7 +116,8 @@ fn git_sees_nothing_of_ours_and_cleaning_it_loses_no_wake() {
     world.require("git", "git");
     world.ok("git init -q");
     let _daemon = world.daemon();
-    let ids = [world.arm("file $TOP/done"), world.armed_by("sandboxed codex-wake file $TOP/done -- go")];
+    let ids =
+        [world.arm("file $TOP/done"), world.armed_by("sandboxed codex-wake file $TOP/done -- go")];
     world.settle();
     let records = ids.each_ref().map(|id| world.show(id));
     for _ in 0..2 {

@@ -3,9 +3,9 @@
 use insta::assert_snapshot;
 use serde_json::json;
 
-use crate::support::{World, assert_has};
+use crate::support::{World, assert_has, wait_until};
 
-const FROM_SUBFOLDER: &str = "mkdir -p a/b/c; cd a/b/c; sandboxed_in $REPO/a/b codex-wake";
+const FROM_SUBFOLDER: &str = "mkdir -p a/b; cd a/b; sandboxed_in $PWD codex-wake";
 
 #[test]
 fn a_daemon_answers_at_once() {
@@ -95,7 +95,7 @@ fn a_written_request_cannot_end_a_wake_of_the_spool() {
     let _daemon = world.daemon();
     let id = world.arm("after 1h");
     world.write(".codex-wake/forged.json", json!({"action": {"cancel": id}}).to_string());
-    crate::support::wait_until("it is refused", || !world.path(".codex-wake/forged.json").exists());
+    wait_until("it is refused", || !world.path(".codex-wake/forged.json").exists());
     world.assert_waiting(&id);
 }
 
@@ -115,4 +115,13 @@ fn sandboxes_have_a_quota() {
     assert_has(&world.refused(arm), "1000 active wakes from sandboxes");
     world.settle();
     world.ok(&format!("sandboxed codex-wake cancel {first}; {arm}"));
+}
+
+#[test]
+fn a_wake_that_was_cancelled_while_it_waited_never_fires() {
+    let world = World::new();
+    let id = world.armed_by("sandboxed codex-wake at 2020-01-01T00:00Z -- go");
+    world.ok(&format!("sandboxed codex-wake cancel {id}"));
+    assert_has(&world.ok("codex-waked --once --no-dispatch"), "fired=0");
+    assert_eq!(world.show(&id)["status"], "cancelled");
 }

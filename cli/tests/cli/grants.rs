@@ -76,7 +76,9 @@ fn a_terminal_is_asked_first() {
     let world = world_with_program();
     let id = naming(&world, world.top().join("opt/codex"));
     let answer = |typed| {
-        world.run(&format!("unset CODEX_THREAD_ID; echo {typed} | terminal codex-wake grants add {id}"));
+        world.run(&format!(
+            "unset CODEX_THREAD_ID; echo {typed} | terminal codex-wake grants add {id}"
+        ));
         world.json("codex-wake grants list --json").as_array().unwrap().len()
     };
     assert_eq!([answer(""), answer("n"), answer("y")], [0, 0, 1]);

@@ -134,3 +134,13 @@ fn only_input_that_is_not_json_is_an_error() {
         assert_eq!(world.ok(&format!("echo '{input}' | codex-wake-hook")), "");
     }
 }
+
+#[test]
+fn racing_hooks_hand_over_one_note() {
+    let scene = Scene::sent();
+    let input = json!({"prompt": scene.prompt, "session_id": THREAD, "turn_id": "turn-1"});
+    scene.world.write("input", input.to_string());
+    let replies = scene.world.ok("for _ in $(seq 8); do codex-wake-hook <input & done; wait");
+    assert_eq!(replies.lines().count(), 1, "{replies}");
+    assert_has(&replies, "carry on");
+}

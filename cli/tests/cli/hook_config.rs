@@ -5,8 +5,10 @@ use insta::assert_snapshot;
 use crate::support::{World, assert_has};
 
 /// The command of each scope, and its file.
-const SCOPES: [(&str, &str); 2] =
-    [("codex-wake hook", ".codex/hooks.json"), ("codex-wake hook user", "../../home/.codex/hooks.json")];
+const SCOPES: [(&str, &str); 2] = [
+    ("codex-wake hook", ".codex/hooks.json"),
+    ("codex-wake hook user", "../../home/.codex/hooks.json"),
+];
 const THEIRS: &str = r#"{
 	"zebra": 1.50,
 	"hooks": {

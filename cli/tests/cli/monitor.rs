@@ -6,7 +6,7 @@ use insta::assert_snapshot;
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc;
 
-use crate::support::{World, assert_has};
+use crate::support::{World, assert_has, wait_until};
 
 fn is_ready(world: &World) -> bool {
     let outcome = world.run("codex-wake monitor check");
@@ -33,7 +33,7 @@ fn a_killed_daemon_is_not_ready() {
     assert!(is_ready(&world));
     let broker = daemon.role("broker");
     daemon.keeper.kill();
-    crate::support::wait_until("the broker has ended", || broker.has_ended());
+    wait_until("the broker has ended", || broker.has_ended());
     assert!(!is_ready(&world));
 }
 
@@ -56,6 +56,12 @@ fn a_readers_lock_fakes_nothing() {
         libc::flock { l_type: libc::F_RDLCK as _, l_whence: 0, l_start: 0, l_len: 3, l_pid: 0 };
     fcntl(&file, FcntlArg::F_OFD_SETLK(&range)).unwrap();
     assert!(!is_ready(&world));
+
+    // It does keep a daemon out, which must not wait in silence.
+    let _daemon = world.spawn("exec codex-waked 2>>$TOP/log");
+    wait_until("the daemon says why", || world.run("grep -w lock $TOP/log").code == 0);
+    drop(file);
+    wait_until("the daemon is ready", || is_ready(&world));
 }
 
 #[test]
@@ -65,7 +71,7 @@ fn a_second_daemon_leaves_the_first_alone() {
     let health = world.ok("cat ~/.local/state/codex-wake/monitors/*");
     let second = world.run("codex-waked");
     assert_eq!(second.code, 2);
-    assert_has(&second.stderr, "already");
+    assert_has(&second.stderr, "another daemon serves");
     assert_has(&world.ok("codex-waked --once"), "checked=0 ");
     assert_eq!(world.ok("cat ~/.local/state/codex-wake/monitors/*"), health);
     assert!(is_ready(&world));
@@ -79,8 +85,14 @@ fn once_sums_up_what_it_did() {
     }
     world.edit(&world.arm("after 1h"), |record| record["predicate"]["type"] = "full_moon".into());
     let once = || world.ok("codex-waked --once --no-dispatch");
-    assert_eq!(once(), "checked=6 fired=2 failed=1 pending=3 dispatched=0 submitted=0 requeued=0\n");
-    assert_eq!(once(), "checked=3 fired=0 failed=0 pending=3 dispatched=0 submitted=0 requeued=0\n");
+    assert_eq!(
+        once(),
+        "checked=6 fired=2 failed=1 pending=3 dispatched=0 submitted=0 requeued=0\n"
+    );
+    assert_eq!(
+        once(),
+        "checked=3 fired=0 failed=0 pending=3 dispatched=0 submitted=0 requeued=0\n"
+    );
 }
 
 #[test]

@@ -67,7 +67,11 @@ fn a_dangling_link_waits_for_its_target() {
 #[test]
 fn a_link_may_be_retargeted() {
     let setup = "mkdir v1 v2; ln -s v1 current";
-    fires_at_last(setup, "file current/done", &["ln -sfn v2 current", "touch v1/done", "touch v2/done"]);
+    fires_at_last(
+        setup,
+        "file current/done",
+        &["ln -sfn v2 current", "touch v1/done", "touch v2/done"],
+    );
     fires_at_last("echo a >a; echo bb >b; ln -s a log", "changed log", &["ln -sf b log"]);
 }
 

@@ -26,7 +26,8 @@ fn the_log_has_a_line_a_transition_and_no_prompt() {
     world.ok(&format!("codex-wake cancel {id}; codex-wake archive {id}"));
     let log = daemon.log();
     let lines = log.lines().filter(|line| line.contains(&id));
-    let statuses = lines.map(|line| line.split("status=").nth(1).unwrap().split(' ').next().unwrap());
+    let statuses =
+        lines.map(|line| line.split("status=").nth(1).unwrap().split(' ').next().unwrap());
     assert_eq!(Vec::from_iter(statuses), ["pending", "firing", "cancelled", "archived"]);
     assert!(!log.contains("swordfish"), "{log}");
 }
@@ -52,7 +53,8 @@ fn control_characters_reach_no_terminal_and_no_log() {
     daemon.wait_logged("set aside");
 
     let mut seen = armed.stderr + &daemon.log();
-    for command in ["list", "list --json", "status", "show wake_forged", "after \"$HOSTILE\" -- go"] {
+    for command in ["list", "list --json", "status", "show wake_forged", "after \"$HOSTILE\" -- go"]
+    {
         let outcome = world.run(&format!("HOSTILE='{hostile}'; codex-wake {command}"));
         seen += &(outcome.stdout + &outcome.stderr);
     }

@@ -34,9 +34,10 @@ fn a_daemon_rewrites_no_record_that_it_has_no_news_of() {
 #[test]
 fn unknown_fields_survive_every_transition() {
     let (world, id) = (World::with_fixtures(), WITH_UNKNOWN_FIELDS);
-    let unknown: Value =
-        serde_json::from_str(r#"{"deep": [{"big": 123456789012345678901234567890, "exact": 1.10}]}"#)
-            .unwrap();
+    let unknown: Value = serde_json::from_str(
+        r#"{"deep": [{"big": 123456789012345678901234567890, "exact": 1.10}]}"#,
+    )
+    .unwrap();
     world.edit(id, |record| {
         record["next_attempt_at"] = "2026-10-05T12:00:00Z".into();
         record["predicate"]["due_at"] = "2026-10-05T12:00:00Z".into();
@@ -55,7 +56,9 @@ fn unknown_fields_survive_every_transition() {
         for (key, value) in original.as_object().unwrap() {
             match key.as_str() {
                 "status" | "updated_at" => {}
-                "events" => assert_eq!(record[key].as_array().unwrap()[..2], value.as_array().unwrap()[..]),
+                "events" => {
+                    assert_eq!(record[key].as_array().unwrap()[..2], value.as_array().unwrap()[..])
+                }
                 _ => assert_eq!(&record[key], value, "{key} after {command}"),
             }
         }

@@ -18,7 +18,12 @@ impl Wakes {
         world.ok("mkdir -m 300 unreadable");
         let job = world.spawn("exec sleep 600");
         let proc = world.arm(&format!("pid {}", job.pid));
-        let wakes = Self { files: world.arm("file done"), poll: world.arm("file unreadable/done"), proc, job };
+        let wakes = Self {
+            files: world.arm("file done"),
+            poll: world.arm("file unreadable/done"),
+            proc,
+            job,
+        };
         world.settle();
         wakes
     }

@@ -7,7 +7,8 @@ fn deadlines_fire_when_due_and_never_early() {
     let world = World::new();
     let _daemon = world.daemon_without_polling();
     let distant = world.arm("after 1h");
-    for condition in ["after 300ms", "at $(date -u -d '2 seconds' +%FT%TZ)", "at 2020-01-01T00:00Z"] {
+    for condition in ["after 300ms", "at $(date -u -d '2 seconds' +%FT%TZ)", "at 2020-01-01T00:00Z"]
+    {
         let record = world.wait_in("firing", &world.arm(condition));
         let due: spool::Predicate = serde_json::from_value(record["predicate"].clone()).unwrap();
         let fired = record["events"][1]["at_ms"].as_i64().unwrap();
@@ -20,7 +21,9 @@ fn deadlines_fire_when_due_and_never_early() {
 fn file_fires_on_any_kind_of_entry() {
     let world = World::new();
     let _daemon = world.daemon_without_polling();
-    for make in ["touch done", "mkdir done", "mkfifo done", "touch x; mv x done", "touch x; ln x done"] {
+    for make in
+        ["touch done", "mkdir done", "mkfifo done", "touch x; mv x done", "touch x; ln x done"]
+    {
         let id = world.arm("file done");
         world.ok("touch done.tmp");
         world.assert_waiting(&id);
@@ -112,7 +115,9 @@ fn what_happened_while_the_daemon_was_down_fires_when_it_returns() {
     let daemon = world.daemon_without_polling();
     let mut job = world.spawn("exec sleep 600");
     world.ok("touch log");
-    let mut ids = Vec::from(["file done", "changed log", &format!("pid {}", job.pid)].map(|it| world.arm(it)));
+    let mut ids = Vec::from(
+        ["file done", "changed log", &format!("pid {}", job.pid)].map(|it| world.arm(it)),
+    );
     world.settle();
     daemon.stop();
 

@@ -8,13 +8,12 @@ sandboxed() {
 
 # The same for a Codex that was started in the folder $1, and can write nothing above it.
 sandboxed_in() {
-    mkdir -p "$REPO/.codex"
+    mkdir -p "$1/.codex"
     # shellcheck disable=SC2016 # The inner shell expands these.
     unshare --mount --pid --fork --mount-proc sh -ec '
         mount --bind "$1" "$1"
-        if [ "$1" = "$REPO" ]; then
-            mount --bind -o ro "$REPO/.codex" "$REPO/.codex"
-        else
+        mount --bind -o ro "$1/.codex" "$1/.codex"
+        if [ "$1" != "$REPO" ]; then
             mount --rbind "$REPO" "$REPO"
             mount -o remount,bind,ro "$REPO"
         fi
