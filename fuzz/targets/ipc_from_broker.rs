@@ -1,0 +1,13 @@
+//! All that the broker can send to a worker or a launcher.
+#![no_main]
+
+use codex_wake_fuzz::reread_frame;
+use ipc::ToWorker;
+
+libfuzzer_sys::fuzz_target!(|frame: &[u8]| {
+    reread_frame::<ToWorker<ipc::codex::CodexTask>>(frame);
+    reread_frame::<ToWorker<ipc::files::FileWatch>>(frame);
+    reread_frame::<ToWorker<ipc::files::PolledWatch>>(frame);
+    reread_frame::<ToWorker<spool::ProcessIdentity>>(frame);
+    reread_frame::<ipc::launch::Worker>(frame);
+});

@@ -1,0 +1,17 @@
+//! A record that opens can be judged, changed and opened again.
+#![no_main]
+
+use broker::machine::{Event, need, step};
+use codex_wake_fuzz::reread_json;
+use spool::{Record, Time, json};
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    let Some(mut record) = reread_json::<Record>(bytes) else { return };
+    let (now, unknown) = (Time::from_millis(1_800_000_000_000).unwrap(), record.other.clone());
+    for event in [Event::Tick, Event::Met(None), Event::Attempt, Event::Cancel, Event::Archive] {
+        need(&record, now);
+        record.obstacle();
+        let _ = step(&mut record, event, now);
+    }
+    assert_eq!(json::parse::<Record>(json::pretty(&record).as_bytes()).unwrap().other, unknown);
+});
