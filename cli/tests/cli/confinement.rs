@@ -47,7 +47,7 @@ fn every_process_has_given_up_all_it_can() {
     for user in ["", AS_ORDINARY_USER] {
         let world = World::new();
         let daemon = world.daemon_by(&format!("{user} {DAEMON} 7>$TOP/stray"));
-        let _wakes = Wakes::arm(&world);
+        let wakes = Wakes::arm(&world);
         let children = ["launcher", "broker", "files", "poll", "proc"].map(|it| daemon.role(it));
         assert_eq!(daemon.keeper.children().len(), children.len());
         for process in children.iter().chain([&daemon.keeper]) {
@@ -72,6 +72,8 @@ fn every_process_has_given_up_all_it_can() {
             let is_one_link = others.len() == 1 && others.first().unwrap().starts_with("socket:");
             assert!(is_one_link, "{} has {others:?}", worker.status("Name"));
         }
+        wakes.meet(&world);
+        wakes.wait_fired(&world);
     }
 }
 

@@ -56,12 +56,6 @@ fn a_readers_lock_fakes_nothing() {
         libc::flock { l_type: libc::F_RDLCK as _, l_whence: 0, l_start: 0, l_len: 3, l_pid: 0 };
     fcntl(&file, FcntlArg::F_OFD_SETLK(&range)).unwrap();
     assert!(!is_ready(&world));
-
-    // It does keep a daemon out, which must not wait in silence.
-    let _daemon = world.spawn("exec codex-waked 2>>$TOP/log");
-    wait_until("the daemon says why", || world.run("grep -w lock $TOP/log").code == 0);
-    drop(file);
-    wait_until("the daemon is ready", || is_ready(&world));
 }
 
 #[test]

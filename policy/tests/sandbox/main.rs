@@ -124,7 +124,6 @@ fn probe_as(role: &str, probe: &str) -> ! {
     // Our own child, since Yama lets a process trace no other.
     let mut bystander = Command::new(env::current_exe().unwrap());
     bystander.arg("--bystander").stdin(Stdio::piped()).stdout(Stdio::piped());
-    #[expect(clippy::zombie_processes, reason = "it ends when we do")]
     let mut bystander = bystander.spawn().unwrap();
     bystander.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
     let targets = Targets::find(&env::current_dir().unwrap(), bystander.id()).unwrap();
