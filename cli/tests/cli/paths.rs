@@ -159,6 +159,8 @@ fn with_no_inotify_instance_left_paths_are_polled() {
 fn a_file_system_that_sends_no_events_is_polled() {
     let world = World::new();
     world.require("bindfs", "bindfs fuse3");
+    let can_mount = world.run("test -w /dev/fuse").code == 0;
+    assert!(can_mount, "/dev/fuse is closed to this user; as root, run `chmod 666 /dev/fuse`");
     world.ok("mkdir backing mounted; touch backing/log");
     let _bindfs = world.spawn("exec bindfs -f --no-allow-other backing mounted");
     wait_until("it is mounted", || world.run("test -e mounted/log").code == 0);
