@@ -6,8 +6,9 @@ use std::time::Duration;
 use arbitrary::Arbitrary;
 use broker::machine::{Event, step};
 use ipc::codex::{Delay, Progress};
-use spool::{Hold, Lack, Outcome, Phase, Record, Status, Time, json};
+use spool::{Hold, Lack, Outcome, Phase, Record, Route, Status, Time, json};
 
+const ROUTES: [Route; 4] = [Route::Daemon, Route::Pane, Route::Queue, Route::Headless];
 const TIMER: &str =
     include_str!("../../cli/tests/fixtures/records/pending/wake_20261005_091403_3fa1.json");
 
@@ -18,7 +19,8 @@ enum Happening {
     Met,
     Obstructed(bool),
     Unobservable,
-    Attempt,
+    Attempt(u8),
+    RouteClosed,
     Unreachable,
     TurnedBack,
     Sent,
@@ -36,14 +38,13 @@ impl From<Happening> for Event {
         let why = || "why".to_owned();
         match happening {
             Happening::Held(false) => Self::Judged(Vec::new()),
-            Happening::Held(true) => {
-                Self::Judged(vec![Hold { needs: Lack::Thread, reason: why() }])
-            }
+            Happening::Held(true) => Self::Judged(vec![Hold::new(Lack::Thread, "why")]),
             Happening::Tick => Self::Tick,
             Happening::Met => Self::Met(None),
             Happening::Obstructed(is_so) => Self::Obstructed(is_so.then(why)),
             Happening::Unobservable => Self::Unobservable(why()),
-            Happening::Attempt => Self::Attempt,
+            Happening::Attempt(route) => Self::Attempt(ROUTES[usize::from(route) % ROUTES.len()]),
+            Happening::RouteClosed => Self::RouteClosed,
             Happening::Unreachable => Self::Unreachable(why()),
             Happening::TurnedBack => Self::TurnedBack,
             Happening::Sent => Self::Progress(Progress::Sent),

@@ -10,4 +10,5 @@ libfuzzer_sys::fuzz_target!(|frame: &[u8]| {
     reread_frame::<ToWorker<ipc::files::PolledWatch>>(frame);
     reread_frame::<ToWorker<spool::ProcessIdentity>>(frame);
     reread_frame::<ipc::launch::Worker>(frame);
+    reread_frame::<ipc::launch::Entry>(frame);
 });

@@ -3,12 +3,18 @@
 
 use broker::machine::{Event, need, step};
 use codex_wake_fuzz::reread_json;
-use spool::{Record, Time, json};
+use spool::{Record, Route, Time, json};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let Some(mut record) = reread_json::<Record>(bytes) else { return };
     let (now, unknown) = (Time::from_millis(1_800_000_000_000).unwrap(), record.other.clone());
-    for event in [Event::Tick, Event::Met(None), Event::Attempt, Event::Cancel, Event::Archive] {
+    for event in [
+        Event::Tick,
+        Event::Met(None),
+        Event::Attempt(Route::Daemon),
+        Event::Cancel,
+        Event::Archive,
+    ] {
         need(&record, now);
         record.obstacle();
         let _ = step(&mut record, event, now);

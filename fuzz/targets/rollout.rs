@@ -1,15 +1,16 @@
 //! Only the last setting of a rollout counts, and no output of a command passes for one.
 #![no_main]
 
-use dispatcher::codex::rollout::last_setting;
+use dispatcher::rollout::{last_settings, last_turn_event};
 
 const OPENED: &[u8] =
     br#"{"type":"turn_context","payload":{"permission_profile":{"type":"disabled"}}}"#;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    last_setting(bytes);
+    last_settings(bytes);
+    last_turn_event(bytes);
     let output = String::from_utf8_lossy(bytes);
     let item = serde_json::json!({"type": "response_item", "payload": {"output": output}});
     let rollout = [bytes, OPENED, item.to_string().as_bytes()].join(&b'\n');
-    assert_eq!(last_setting(&rollout), Some(Some(false)));
+    assert!(!last_settings(&rollout).unwrap().permissions.unwrap().is_sandboxed());
 });

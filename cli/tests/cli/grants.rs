@@ -48,7 +48,7 @@ fn a_program_is_held_granted_and_held_again() {
 #[test]
 fn a_program_that_an_agent_could_replace_is_never_granted() {
     let world = world_with_program();
-    world.ok("cd $TOP; mkdir other; codex-waked --once --wake-root other/.codex/wake
+    world.ok("git init -q; cd $TOP; git init -q other; codex-waked --once --wake-root other/.codex/wake
               for folder in $REPO /tmp other; do cp opt/codex $folder; done
               ln -s $REPO/codex opt/into-repo; ln -s /tmp opt/into-tmp
               ln -s $TOP/opt/codex $REPO/out; ln -s $REPO/out opt/through-repo");
@@ -69,6 +69,16 @@ fn a_program_that_an_agent_could_replace_is_never_granted() {
     let id = naming(&world, "codex");
     assert_has(&world.refused(&format!("person codex-wake grants add {id}")), "absolute path");
     assert_eq!(world.ok("codex-wake grants list"), "No grants.\n");
+}
+
+/// Codex's sandbox can write the folder that it works in, with git or without.
+#[test]
+fn a_program_in_the_roots_own_tree_is_never_granted_without_git_either() {
+    let world = world_with_program();
+    world.ok("cp $TOP/opt/codex .");
+    let id = naming(&world, world.path("codex"));
+    let refusal = world.refused(&format!("person codex-wake grants add {id}"));
+    assert_has(&refusal, "an agent could replace");
 }
 
 #[test]

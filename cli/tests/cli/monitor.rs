@@ -93,9 +93,10 @@ fn once_sums_up_what_it_did() {
 fn with_no_codex_a_fired_wake_says_why_it_waits() {
     let world = World::new();
     let id = world.arm("file /");
-    assert_has(&world.ok("codex-waked --once"), "fired=1 failed=0 pending=0 dispatched=0");
-    assert_eq!(world.show(&id)["attempts"], 0);
-    assert_snapshot!(world.transcript("codex-wake list"));
+    let _daemon = world.daemon_by("codex-waked");
+    let why = "no-codex is not a program";
+    wait_until("list says why", || world.run("codex-wake list").stderr.contains(why));
+    assert_eq!(world.show(&id)["status"], "firing");
 }
 
 #[test]

@@ -26,12 +26,14 @@ fn is_allowed(role: Role, probe: Probe, abi: u8) -> bool {
     use Probe::*;
     match (role, probe) {
         (Role::Broker | Role::Keeper, ReadTree | WriteTree | ReadGrant) => true,
-        (Role::Codex | Role::Keeper, ReadRollout) => true,
+        (Role::Codex | Role::Pane | Role::Keeper, ReadRollout) => true,
         // Dispatchers connect before they confine themselves, to a Codex home granted at any time.
         (Role::Keeper, ConnectUnixPath | ReadOutside | ListOutside | MakeFolderOutside) => true,
         // A tree can be cloned anew.
         (Role::Keeper, WriteBesideTree) => true,
-        (Role::Keeper, ConnectUnixAbstract) => abi < SCOPES,
+        // It runs tmux, whose socket can be anywhere.
+        (Role::Pane, ConnectUnixPath | Fork | MapCode) => true,
+        (Role::Keeper | Role::Pane, ConnectUnixAbstract) => abi < SCOPES,
         (Role::Keeper | Role::NetworkLauncher, Fork | MapCode) => true,
         (Role::Keeper | Role::NetworkLauncher, Kill) => abi < SCOPES,
         _ => false,

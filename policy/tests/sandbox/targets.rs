@@ -19,6 +19,7 @@ pub const IN_TREE: &str = "src/repo/file";
 pub const BESIDE_TREE: &str = "src/file";
 pub const GRANT: &str = "config/grants.d/file";
 pub const ROLLOUT: &str = "codex/sessions/file";
+const TMUX: &str = "tools/bin/tmux";
 const PORTS: &str = "ports";
 
 /// The side that stays outside the sandbox.
@@ -32,7 +33,9 @@ impl Listeners {
         // Not in /tmp, which the keeper may write.
         let folder = tempfile::tempdir_in(Path::new("/var/tmp").canonicalize()?)?;
         let path = |name| folder.path().join(name);
-        for file in [OUTSIDE, IN_TREE, BESIDE_TREE, GRANT, ROLLOUT, "state/ours/monitors/file"] {
+        for file in
+            [OUTSIDE, IN_TREE, BESIDE_TREE, GRANT, ROLLOUT, TMUX, "state/ours/monitors/file"]
+        {
             fs::create_dir_all(path(file).with_file_name(""))?;
             fs::write(path(file), "content")?;
         }
@@ -87,7 +90,8 @@ impl Targets {
                 state: self.path("state/ours"),
                 codex_home: self.path("codex"),
             }),
-            rollouts: Some(self.path("codex/sessions")),
+            codex_home: Some(self.path("codex")),
+            tmux: Some(self.path(TMUX)),
         }
     }
 }

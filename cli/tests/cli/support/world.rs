@@ -1,4 +1,4 @@
-//! A repository and a home folder, in user and mount namespaces of their own. So every test has a
+//! A repository and a home folder, in namespaces of their own, with no network. So every test has a
 //! private `/tmp`, may mount and set limits, and runs alike for root and for an ordinary user.
 
 use std::fs;
@@ -38,7 +38,7 @@ impl World {
             fs::create_dir_all(folder.path().join(name)).unwrap();
         }
         let mut namespaces = Command::new("unshare")
-            .args(["--user", "--map-root-user", "--mount", "sh", "-ec"])
+            .args(["--user", "--map-root-user", "--mount", "--net", "sh", "-ec"])
             .arg(r#"mount --bind "$0" bin; mount --bind tmp /tmp; echo ready; exec cat"#)
             .arg(Path::new(env!("CARGO_BIN_EXE_codex-wake")).parent().unwrap())
             .current_dir(&folder)
@@ -97,7 +97,7 @@ impl World {
     pub fn shell(&self, script: &str) -> Command {
         let mut command = Command::new("nsenter");
         command
-            .args(["--user", "--mount", "--preserve-credentials", "--target"])
+            .args(["--user", "--mount", "--net", "--preserve-credentials", "--target"])
             .arg(self.namespaces.id().to_string())
             .args(["sh", "-ec"])
             .arg(format!("{}\ncd \"$REPO\"\n{script}", include_str!("prelude.sh")))
@@ -106,6 +106,8 @@ impl World {
             .env("TOP", self.top())
             .env("HOME", self.top().join("home"))
             .env("REPO", self.top().join("src/repo"))
+            // So that no daemon starts a Codex that happens to be installed.
+            .env("CODEX_WAKE_CODEX_CMD", self.top().join("no-codex"))
             .env("TZ", "<+02>-2")
             .env("CODEX_THREAD_ID", THREAD)
             .stdin(Stdio::null());
