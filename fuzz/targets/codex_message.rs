@@ -20,5 +20,5 @@ libfuzzer_sys::fuzz_target!(|text: &str| match Incoming::parse(text) {
     Incoming::News(_, News::TurnEnded(turn)) => {
         turn.outcome();
     }
-    Incoming::News(..) | Incoming::Other => {}
+    Incoming::News(..) | Incoming::Question(_) | Incoming::Other => {}
 });

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use arbitrary::Arbitrary;
 use broker::machine::{Event, step};
-use ipc::codex::{Delay, Progress};
+use ipc::codex::{Delay, Ending, Progress};
 use spool::{Hold, Lack, Outcome, Phase, Record, Route, Status, Time, json};
 
 const ROUTES: [Route; 4] = [Route::Daemon, Route::Pane, Route::Queue, Route::Headless];
@@ -50,9 +50,12 @@ impl From<Happening> for Event {
             Happening::Sent => Self::Progress(Progress::Sent),
             Happening::Delayed => Self::Progress(Progress::Delayed(Delay::Busy)),
             Happening::Entered => Self::Progress(Progress::Entered { turn: why() }),
-            Happening::Ended => {
-                Self::Progress(Progress::Ended { outcome: Outcome::Completed, error: None })
-            }
+            Happening::Ended => Self::Progress(Progress::Ended(Ending {
+                outcome: Outcome::Completed,
+                error: None,
+                is_transient: false,
+                declined_approvals: 0,
+            })),
             Happening::Absent => Self::Progress(Progress::Absent),
             Happening::Rejected { for_good } => {
                 Self::Progress(Progress::Rejected { reason: why(), for_good })

@@ -48,10 +48,12 @@ fn a_program_is_held_granted_and_held_again() {
 #[test]
 fn a_program_that_an_agent_could_replace_is_never_granted() {
     let world = world_with_program();
-    world.ok("git init -q; cd $TOP; git init -q other; codex-waked --once --wake-root other/.codex/wake
+    world.ok(
+        "git init -q; cd $TOP; git init -q other; codex-waked --once --wake-root other/.codex/wake
               for folder in $REPO /tmp other; do cp opt/codex $folder; done
               ln -s $REPO/codex opt/into-repo; ln -s /tmp opt/into-tmp
-              ln -s $TOP/opt/codex $REPO/out; ln -s $REPO/out opt/through-repo");
+              ln -s $TOP/opt/codex $REPO/out; ln -s $REPO/out opt/through-repo",
+    );
     for program in [
         "/tmp/codex",
         "src/repo/codex",

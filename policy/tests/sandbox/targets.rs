@@ -87,6 +87,7 @@ impl Targets {
             trees: vec![self.path("src/repo")],
             places: Some(Places {
                 config: self.path("config"),
+                registry: self.path("config/roots.d"),
                 state: self.path("state/ours"),
                 codex_home: self.path("codex"),
             }),
