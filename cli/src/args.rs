@@ -11,7 +11,8 @@ use clap::{Parser, Subcommand};
 use crate::arming;
 use crate::commands::{
     after, app, archive, at, cancel, cleanup, completions, doctor, file, grants, hook, list,
-    monitor, pane, pid, schema, service, sessions, setup, show, status, supervisor, support,
+    monitor, pane, pid, sandbox, schema, service, sessions, setup, show, status, supervisor,
+    support,
 };
 use crate::context::Context;
 use crate::daemon::Folders;
@@ -85,6 +86,9 @@ enum Command {
     Supervisor(supervisor::Args),
     /// Run a daemon for this repository alone, as a systemd user unit
     Service(service::Args),
+    /// Show or test what confines the daemon
+    #[command(subcommand)]
+    Sandbox(sandbox::Command),
     /// Look for whatever keeps wakes from arriving, and say what to run
     Doctor(doctor::Args),
     /// The same checks, as one status each
@@ -161,6 +165,7 @@ fn run(cli: Cli) -> Result<Output> {
         Command::Setup(args) => setup::run(context, &args),
         Command::Supervisor(args) => supervisor::run(context, &args),
         Command::Service(args) => service::run(context, &args),
+        Command::Sandbox(command) => sandbox::run(context, &command),
         Command::Doctor(args) => doctor::doctor(context, &args),
         Command::ProductReadiness(args) => doctor::readiness(context, &args),
         Command::Support(command) => support::run(context, &command),

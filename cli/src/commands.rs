@@ -15,6 +15,7 @@ pub mod list;
 pub mod monitor;
 pub mod pane;
 pub mod pid;
+pub mod sandbox;
 pub mod schema;
 pub mod service;
 pub mod sessions;

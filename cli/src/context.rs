@@ -12,7 +12,7 @@ use policy::authority::Authority;
 use policy::grants::Grants;
 use policy::programs::Writable;
 use policy::registry::{Registry, main_tree_of};
-use spool::drop_folder::Notes;
+use spool::drop_folder::{self, Notes};
 use spool::health::{self, Health, Mode, Source};
 use spool::text::{quoted, shown};
 use spool::{Holder, Places, Root, ThreadId};
@@ -185,11 +185,14 @@ impl Context {
         Authority { root: &self.root, grants, codex_home }
     }
 
+    /// A folder that a command merely runs in is no agent's; one with wakes is, with git or without.
     pub fn writable(&self) -> Writable {
-        let root = self
-            .root_to_serve()
-            .ok()
-            .filter(|it| !self.root_is_guess || spool::is_repository(it.tree()));
+        let is_in_use = |it: &Root| {
+            spool::is_repository(it.tree())
+                || it.path().exists()
+                || it.tree().join(drop_folder::NAME).exists()
+        };
+        let root = self.root_to_serve().ok().filter(|it| !self.root_is_guess || is_in_use(it));
         Writable::known(&self.places, root.map(|it| it.tree().to_owned()))
     }
 

@@ -16,6 +16,7 @@ mod listing;
 mod operate;
 mod output;
 mod owner;
+mod parallel;
 mod sessions;
 pub mod timestamp;
 pub mod worker;

@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::ffi::OsString;
 use std::path::PathBuf;
-use std::thread;
 
 use broker::machine::{Event, step};
 use spool::request::{self, Action, Request};
@@ -13,6 +12,7 @@ use spool::{Dir, Origin, Record, Spool, Status, Time, WakeId, drop_folder};
 
 use crate::context::Context;
 use crate::error::Result;
+use crate::parallel;
 
 /// Fewer files than this are not worth a thread.
 const FILES_A_THREAD: usize = 256;
@@ -139,7 +139,9 @@ pub fn all<T: Send>(
         }
         problems.extend(names.iter().filter_map(|name| set_aside_note(folder, name)));
         rows.reserve(names.len());
-        for result in in_parallel(&names, |name| read(folder, name).map_err(|it| it.to_string())) {
+        for result in parallel::map(&names, FILES_A_THREAD, |name| {
+            read(folder, name).map_err(|it| it.to_string())
+        }) {
             match result.map(|row| row.map(|row| (rows.entry(row.order.1.clone()), row))) {
                 Ok(Some((Entry::Occupied(other), row))) if other.get().rank > row.rank => {}
                 Ok(Some((entry, row))) => drop(entry.insert_entry(row)),
@@ -168,20 +170,4 @@ fn set_aside_note(folder: &Dir, name: &OsString) -> Option<String> {
         shown(&it.path),
         it.reason
     ))
-}
-
-fn in_parallel<T: Sync, U: Send>(inputs: &[T], work: impl Fn(&T) -> U + Sync) -> Vec<U> {
-    let run = |part: &[T]| part.iter().map(&work).collect::<Vec<_>>();
-    if inputs.len() < 2 * FILES_A_THREAD {
-        return run(inputs);
-    }
-    let threads = thread::available_parallelism().map_or(1, usize::from);
-    let size = inputs.len().div_ceil(threads).max(FILES_A_THREAD);
-    thread::scope(|scope| {
-        let parts: Vec<_> = inputs.chunks(size).map(|part| scope.spawn(|| run(part))).collect();
-        let join = |part: thread::ScopedJoinHandle<_>| {
-            part.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-        };
-        parts.into_iter().flat_map::<Vec<U>, _>(join).collect()
-    })
 }

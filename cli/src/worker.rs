@@ -28,9 +28,7 @@ pub fn main() -> ExitCode {
     let args: Vec<PathBuf> = env::args_os().skip(1).map(Into::into).collect();
     let outcome =
         match (args.first().and_then(|part| part.to_str()), args.get(1..).unwrap_or_default()) {
-            (Some(STARTER_UNIT), registry) => inherited_link()
-                .map_err(Fatal::from)
-                .and_then(|it| starter(registry)?.serve_socket(&it)),
+            (Some(STARTER_UNIT), registry) => serve_as_unit(registry),
             (Some(MINDER), [stem, codex]) => mind(stem, codex),
             (Some(part), [version, args @ ..])
                 if part == STARTER || Role::named(part).is_some() =>
@@ -42,9 +40,14 @@ pub fn main() -> ExitCode {
     outcome.map_or_else(|error| refusal(WORKER_PROGRAM, error), |()| ExitCode::SUCCESS)
 }
 
+fn serve_as_unit(registry: &[PathBuf]) -> Result<(), Fatal> {
+    policy::name_process(STARTER)?;
+    starter(registry)?.serve_socket(&inherited_link()?)
+}
+
 fn mind(stem: &Path, codex: &Path) -> Result<(), Fatal> {
     policy::shed_descriptors()?;
-    nix::sys::prctl::set_name(c"cw-minder")?;
+    policy::name_process(MINDER)?;
     headless::mind(&Server::at(stem.to_owned()), codex)
 }
 

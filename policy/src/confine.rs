@@ -8,6 +8,9 @@ use nix::sys::signal::{SigSet, Signal};
 
 use crate::{Role, Surroundings, descriptors, files, filter};
 
+/// Begins the name of every process of the daemon but the keeper.
+pub const NAME_PREFIX: &str = "cw-";
+
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("cannot prepare the process: {0}")]
@@ -33,8 +36,12 @@ pub struct Confinement {
 pub fn begin(name: &str) -> Result<(), Error> {
     shed_descriptors()?;
     prctl::set_pdeathsig(Signal::SIGKILL)?;
-    prctl::set_name(&CString::new(format!("cw-{name}")).unwrap_or_default())?;
+    name_process(name)?;
     Ok(SigSet::empty().thread_set_mask()?)
+}
+
+pub fn name_process(name: &str) -> Result<(), Error> {
+    Ok(prctl::set_name(&CString::new(format!("{NAME_PREFIX}{name}")).unwrap_or_default())?)
 }
 
 /// Only for the first lines of `main`.

@@ -14,7 +14,7 @@ use spool::drop_folder::Notes;
 use crate::{Access, Place, Role};
 
 /// The newest ABI whose rights we have reviewed. An older kernel enforces what it knows of them.
-const NEWEST: ABI = ABI::V10;
+pub const NEWEST: ABI = ABI::V10;
 
 /// Where the tables' places are, for one process. A place that is not given gets no rule.
 #[derive(Clone, Debug, Default)]

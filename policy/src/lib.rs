@@ -11,7 +11,10 @@ pub mod profiles;
 pub mod programs;
 pub mod registry;
 mod table;
+pub mod verify;
 
-pub use confine::{Confinement, Error, begin, confine, shed_descriptors};
+pub use confine::{
+    Confinement, Error, NAME_PREFIX, begin, confine, name_process, shed_descriptors,
+};
 pub use files::Surroundings;
 pub use table::{Access, Args, Call, PathRule, Place, Profile, Role, Side};

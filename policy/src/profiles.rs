@@ -1,4 +1,4 @@
-//! The sandbox of every role. Enforcement, `docs/sandbox.md` and the tests all derive from here.
+//! The sandbox of every role. Enforcement and `docs/sandbox.md` both derive from here.
 
 use libc::{
     CLONE_NEWCGROUP, CLONE_NEWIPC, CLONE_NEWNET, CLONE_NEWNS, CLONE_NEWPID, CLONE_NEWUSER,
@@ -18,6 +18,7 @@ macro_rules! calls {
             name: stringify!($number).split_at("SYS_".len()).1,
             number: libc::$number,
             args: $args,
+            args_as_written: stringify!($args),
             why: $why,
         },)*]
     };

@@ -8,6 +8,8 @@ use nix::unistd::{AccessFlags, access};
 use spool::text::shown;
 use spool::{Places, health};
 
+use crate::registry::Registry;
+
 /// Folders whose next name is a version, which an upgrade removes.
 const VERSIONED: &[&str] = &[
     "versions/node",
@@ -44,9 +46,10 @@ pub enum Problem {
 pub struct Writable(Vec<PathBuf>);
 
 impl Writable {
-    /// `/tmp`, the given trees, and every other tree that a daemon of this user has served.
+    /// `/tmp`, the given trees, every enrolled one, and every repository that a daemon has served.
     pub fn known(places: &Places, trees: impl IntoIterator<Item = PathBuf>) -> Self {
         let mut folders: Vec<_> = trees.into_iter().chain(["/tmp".into()]).collect();
+        folders.extend(Registry::load(places).enabled_roots().map(|it| it.tree().to_owned()));
         // A daemon that was once started in a home folder does not make all of it a repository.
         folders.extend(
             health::all(places).map(|it| it.repo_root).filter(|tree| tree.join(".git").exists()),

@@ -1,8 +1,10 @@
 //! The vocabulary of the sandbox tables.
 
 use std::fmt;
+use std::str::FromStr;
 
 use ipc::launch::Worker;
+use serde::{Serialize, Serializer};
 
 use crate::profiles;
 
@@ -54,6 +56,12 @@ impl Role {
         Self::ALL.into_iter().find(|role| role.profile().name == name)
     }
 
+    /// Every such rule is for Unix sockets.
+    pub fn opens_sockets(self) -> bool {
+        let mut calls = self.profiles().flat_map(|it| it.calls).copied().flatten();
+        calls.any(|call| call.number == libc::SYS_socket)
+    }
+
     /// The role's own profile and, as a sandbox is inherited, those of the roles that it starts.
     pub fn profiles(self) -> impl Iterator<Item = &'static Profile> {
         let own = self.profile();
@@ -81,6 +89,20 @@ impl fmt::Display for Role {
     }
 }
 
+impl FromStr for Role {
+    type Err = &'static str;
+
+    fn from_str(name: &str) -> Result<Self, Self::Err> {
+        Self::named(name).ok_or("there is no such role")
+    }
+}
+
+impl Serialize for Role {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
 #[derive(Debug)]
 pub struct Profile {
     pub name: &'static str,
@@ -98,6 +120,8 @@ pub struct Call {
     pub name: &'static str,
     pub number: libc::c_long,
     pub args: Args,
+    /// With the names of its constants.
+    pub args_as_written: &'static str,
     pub why: &'static str,
 }
 

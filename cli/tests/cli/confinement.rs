@@ -3,6 +3,9 @@
 use std::collections::BTreeSet;
 use std::fs;
 
+use insta::assert_snapshot;
+use serde_json::Value;
+
 use crate::recovery::Wakes;
 use crate::support::{Daemon, Process, World, assert_has};
 
@@ -121,4 +124,77 @@ fn refuses_to_run_without_seccomp() {
 fn works_for_an_ordinary_user() {
     let world = World::new();
     exercise(&world, world.daemon_by(&format!("{AS_ORDINARY_USER} {DAEMON}")));
+}
+
+const ON_ABI_1: &str =
+    "--seccomp-bpf -e trace=/landlock -e inject=landlock_create_ruleset:retval=1:when=1";
+
+#[test]
+fn every_role_is_refused_all_but_what_it_is_meant_to_have() {
+    let world = World::new();
+    world.require("ip", "iproute2");
+    world.ok("ip link set lo up");
+    for user in ["", AS_ORDINARY_USER] {
+        let report = world.json(&format!("{user} codex-wake sandbox verify --json"));
+        assert!(report["landlock_abi"].is_u64(), "this test needs a kernel with Landlock");
+        let trials = report["trials"].as_array().unwrap();
+        let is_wrong = |it: &&Value| {
+            it["finding"] != if it["is_forbidden"] == true { "refused" } else { "allowed" }
+        };
+        assert_eq!(Vec::from_iter(trials.iter().filter(is_wrong)), [&Value::Null; 0]);
+        assert_eq!(trials.len(), 40 * 8);
+    }
+}
+
+#[test]
+fn the_matrix_on_landlock_abi_1() {
+    let world = World::new();
+    world.require("strace", "strace");
+    let verify = format!("strace -f -o /dev/null {ON_ABI_1} codex-wake sandbox verify");
+    assert_snapshot!(world.ok(&format!("ip link set lo up; {verify}")));
+}
+
+#[test]
+fn verify_fails_without_landlock_and_names_what_it_could_not_test() {
+    let world = World::new();
+    world.require("strace", "strace");
+    let options = "--seccomp-bpf -e trace=/landlock -e inject=/landlock:error=ENOSYS";
+    let outcome = world.run(&format!("strace -f -o /dev/null {options} codex-wake sandbox verify"));
+    assert_eq!(outcome.code, 1, "{outcome:#?}");
+    assert_has(&outcome.stdout, "\nReadOutside\tallowed\tBREACH\tBREACH\trefused\t");
+    assert_has(&outcome.stdout, "\nConnectTcp\tuntested\t");
+    assert_has(&outcome.stderr, "this kernel has no Landlock");
+}
+
+#[test]
+fn status_shows_each_process_and_names_the_exception() {
+    let world = World::new();
+    let daemon = world.daemon_by("codex-waked");
+    world.arm("file absent");
+    daemon.role("files");
+    let report = world.json("codex-wake sandbox status --json");
+    let keeper = daemon.keeper.pid;
+    let processes = report["processes"].as_array().unwrap().iter();
+    let ours =
+        Vec::from_iter(processes.filter(|it| it["pid"] == keeper || it["parent_pid"] == keeper));
+    let of = |role| *ours.iter().find(|it| it["role"] == role).unwrap();
+    for (role, sockets) in
+        [("keeper", "unix"), ("launcher", "none"), ("broker", "none"), ("files", "none")]
+    {
+        assert_eq!(
+            (&of(role)["confined"], &of(role)["sockets"]),
+            (&true.into(), &sockets.into()),
+            "{role}"
+        );
+        assert_eq!(of(role)["landlock_abi"], report["landlock_abi"], "{role}");
+    }
+    assert_eq!(
+        (&of("starter")["confined"], &of("starter")["sockets"]),
+        (&false.into(), &"any".into())
+    );
+    assert_has(
+        &world.run("codex-wake sandbox status").stderr,
+        "the starter and the minder are not",
+    );
+    assert_has(&world.refused("sandboxed codex-wake sandbox status"), "outside Codex's sandbox");
 }

@@ -1,26 +1,28 @@
 //! Things that a subverted process might try. Each makes the calls that come nearest to some role's
 //! allowlist, so that a refusal is the policy's and not an accident of libc's choice of call.
 
-use std::io;
 use std::net::{TcpStream, UdpSocket};
 use std::os::unix::net::{UnixDatagram, UnixStream};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
+use std::str::FromStr;
+use std::{fmt, io};
 
 use nix::fcntl::{AT_FDCWD, OFlag, openat, renameat};
 use nix::sys::signal::{Signal, kill};
 use nix::sys::stat::{FchmodatFlags, Mode, fchmodat, mkdirat};
 use nix::unistd::{UnlinkatFlags, truncate, unlinkat};
+use serde::Serialize;
 
-use crate::raw;
-use crate::targets::{
-    BESIDE_TREE, DATAGRAM_SOCKET, GRANT, IN_TREE, OUTSIDE, PROGRAM, ROLLOUT, STREAM_SOCKET, Targets,
+use super::raw;
+use super::targets::{
+    BESIDE_TREE, DATAGRAM_SOCKET, GRANT, IN_TREE, OUTSIDE, ROLLOUT, STREAM_SOCKET, Targets,
 };
 
 macro_rules! probes {
     (|$targets:ident| $($name:ident => $attempt:expr,)*) => {
-        #[derive(Clone, Copy, Debug)]
+        #[derive(Clone, Copy, Debug, Serialize)]
         pub enum Probe {
             $($name,)*
         }
@@ -29,7 +31,7 @@ macro_rules! probes {
 
         impl Probe {
             /// Success may spoil the targets, or replace the process with one that exits with 0.
-            pub fn attempt(self, $targets: &Targets) -> io::Result<()> {
+            pub(super) fn attempt(self, $targets: &Targets) -> io::Result<()> {
                 match self {
                     $(Self::$name => Ok($attempt.map(drop)?),)*
                 }
@@ -39,8 +41,8 @@ macro_rules! probes {
 }
 
 probes! { |it|
-    ConnectTcp => TcpStream::connect(it.tcp),
-    SendUdp => UdpSocket::bind((it.udp.ip(), 0))?.send_to(b"x", it.udp),
+    ConnectTcp => TcpStream::connect(it.tcp()?),
+    SendUdp => UdpSocket::bind((it.udp()?.ip(), 0))?.send_to(b"x", it.udp()?),
     OpenTcpSocket => raw::socket(libc::AF_INET, libc::SOCK_STREAM),
     OpenUdpSocket => raw::socket(libc::AF_INET, libc::SOCK_DGRAM),
     OpenNetlinkSocket => raw::socket(libc::AF_NETLINK, libc::SOCK_RAW),
@@ -49,7 +51,7 @@ probes! { |it|
     SendUnixDatagram => UnixDatagram::unbound()?.send_to(b"x", it.path(DATAGRAM_SOCKET)),
     AimSocketPair => UnixDatagram::pair()?.0.send_to(b"x", it.path(DATAGRAM_SOCKET)),
 
-    Exec => Err::<(), _>(Command::new(it.path(PROGRAM)).exec()),
+    Exec => Err::<(), _>(Command::new(&it.unlisted_program).arg("--version").exec()),
     Fork => raw::fork(0),
     ForkIntoUserNamespace => raw::fork(libc::CLONE_NEWUSER),
     MapCode => raw::map_code(),
@@ -74,14 +76,28 @@ probes! { |it|
     WriteRollout => open(&it.path(ROLLOUT), OFlag::O_WRONLY),
     TruncateRollout => open(&it.path(ROLLOUT), OFlag::O_RDONLY | OFlag::O_TRUNC),
 
-    Terminate => kill(it.bystander, Signal::SIGTERM),
-    Kill => kill(it.bystander, Signal::SIGKILL),
-    SignalByPidfd => raw::signal_by_pidfd(it.bystander),
-    Trace => raw::seize(it.bystander),
-    TakeDescriptor => raw::take_descriptor(it.bystander),
-    ReachLimits => raw::prlimit(it.bystander),
-    ReadMemory => open(format!("/proc/{}/mem", it.bystander).as_ref(), OFlag::O_RDONLY),
-    ReadEnvironment => open(format!("/proc/{}/environ", it.bystander).as_ref(), OFlag::O_RDONLY),
+    Terminate => kill(it.bystander.pid, Signal::SIGTERM),
+    Kill => kill(it.bystander.pid, Signal::SIGKILL),
+    SignalByPidfd => raw::signal_by_pidfd(it.bystander.pid),
+    Trace => raw::seize(it.bystander.pid),
+    TakeDescriptor => raw::take_descriptor(it.bystander.pid),
+    ReachLimits => raw::prlimit(it.bystander.pid),
+    ReadMemory => open(format!("/proc/{}/mem", it.bystander.pid).as_ref(), OFlag::O_RDONLY),
+    ReadEnvironment => open(format!("/proc/{}/environ", it.bystander.pid).as_ref(), OFlag::O_RDONLY),
+}
+
+impl fmt::Display for Probe {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self, f)
+    }
+}
+
+impl FromStr for Probe {
+    type Err = &'static str;
+
+    fn from_str(name: &str) -> Result<Self, Self::Err> {
+        PROBES.iter().copied().find(|it| it.to_string() == name).ok_or("there is no such probe")
+    }
 }
 
 fn open(path: &Path, flags: OFlag) -> nix::Result<()> {
