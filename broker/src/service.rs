@@ -8,6 +8,7 @@ mod dispatch;
 mod intake;
 mod link;
 mod observe;
+mod packing;
 mod reports;
 mod roster;
 mod routing;

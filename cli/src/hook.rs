@@ -127,7 +127,7 @@ fn context(record: &Record) -> String {
          Original wake prompt:\n{stored}",
         record.id,
         data(json::line(&record.predicate)),
-        json::line(&note(record.evidence().unwrap_or_default())),
+        json::line(&note(&record.evidence().unwrap_or_default())),
         paths("context_paths"),
         paths("evidence_paths"),
     )

@@ -2,7 +2,7 @@
 //! notes for a reader go to standard error.
 
 use std::fmt::{Display, Write as _};
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, BufWriter, IsTerminal, Write};
 use std::process::ExitCode;
 
 use indexmap::IndexMap;
@@ -14,6 +14,7 @@ use spool::text::printable;
 use crate::error::{refusal, tell};
 
 pub const PROGRAM: &str = "codex-wake";
+const PIPE_BYTES: usize = 64 << 10;
 
 pub fn note(words: impl Display) {
     tell(PROGRAM, words);
@@ -27,7 +28,8 @@ pub fn say(words: impl Display) {
 
 #[derive(Default)]
 pub struct Output {
-    text: String,
+    /// In order. A long list is not copied into one text.
+    pieces: Vec<String>,
     notes: Vec<String>,
     exit_code: u8,
 }
@@ -35,7 +37,11 @@ pub struct Output {
 impl Output {
     /// For text that is already safe to print.
     pub fn verbatim(text: String) -> Self {
-        Self { text, ..Self::default() }
+        Self::in_pieces(vec![text])
+    }
+
+    pub fn in_pieces(pieces: Vec<String>) -> Self {
+        Self { pieces, ..Self::default() }
     }
 
     pub fn json(value: &impl Serialize) -> Self {
@@ -55,7 +61,7 @@ impl Output {
     }
 
     pub fn then(mut self, next: Self) -> Self {
-        self.text += &next.text;
+        self.pieces.extend(next.pieces);
         self
     }
 
@@ -74,8 +80,7 @@ impl Output {
     }
 
     pub fn line(mut self, line: impl Display) -> Self {
-        self.text += &printable(&line.to_string());
-        self.text.push('\n');
+        self.pieces.push(printable(&line.to_string()) + "\n");
         self
     }
 
@@ -120,7 +125,9 @@ impl Output {
     }
 
     pub fn print(self) -> ExitCode {
-        match io::stdout().write_all(self.text.as_bytes()) {
+        let mut stdout = BufWriter::with_capacity(PIPE_BYTES, io::stdout().lock());
+        let written = self.pieces.iter().try_for_each(|it| stdout.write_all(it.as_bytes()));
+        match written.and_then(|()| stdout.flush()) {
             Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
                 return refusal(PROGRAM, format_args!("cannot write the result: {error}"));
             }

@@ -77,18 +77,18 @@ impl Authority<'_> {
     /// The grant that would supply `lack`, built from the wake's own fields. `None` if it needs
     /// none of that kind, or none can help.
     pub fn grant_for(&self, record: &Record, lack: Lack) -> Option<Grant> {
-        let Target { thread_id, codex_home, codex_cmd, .. } = record.target.get().ok()?.clone();
+        let Target { thread_id, codex_home, codex_cmd, .. } = record.target.get().ok()?;
         let allows = match lack {
             Lack::Thread if self.may_be_from_sandbox(record) => Allowance::SandboxWake {
                 wake_id: record.follow_up.as_ref().map_or(&record.id, |it| &it.wake_id).clone(),
-                thread_id,
+                thread_id: thread_id.clone(),
                 prompt_sha256: digest(&record.prompt),
             },
-            Lack::Thread => Allowance::Thread { thread_id },
-            Lack::Program => Allowance::Program { path: codex_cmd? },
-            Lack::CodexHome => {
-                Allowance::CodexHome { path: codex_home.filter(|home| home != self.codex_home)? }
-            }
+            Lack::Thread => Allowance::Thread { thread_id: thread_id.clone() },
+            Lack::Program => Allowance::Program { path: codex_cmd.clone()? },
+            Lack::CodexHome => Allowance::CodexHome {
+                path: codex_home.as_ref().filter(|home| *home != self.codex_home)?.clone(),
+            },
             Lack::Support => return None,
         };
         Some(Grant { wake_root: self.root.path().to_owned(), allows })

@@ -22,7 +22,7 @@ use crate::text::note;
 use crate::{Error, Result, Time, json};
 
 pub(crate) const PRIVATE_FILE: Mode = Mode::S_IRUSR.union(Mode::S_IWUSR);
-const NO_SURPRISES: OFlag =
+pub(crate) const NO_SURPRISES: OFlag =
     OFlag::O_NOFOLLOW.union(OFlag::O_NONBLOCK).union(OFlag::O_NOCTTY).union(OFlag::O_CLOEXEC);
 const SET_ASIDE: &str = ".bad";
 const WHY: &str = ".why";
@@ -60,6 +60,12 @@ impl Dir {
             openat(&fd, ".", flags, Mode::empty())
         };
         Ok(Self { fd: walk().map_err(Error::io("open", path))?, path: path.to_owned() })
+    }
+
+    /// In one call, for the user's own folders, where nobody else can put a link.
+    pub(crate) fn open_own(path: &Path) -> Result<Self> {
+        let fd = openat(AT_FDCWD, path, OFlag::O_DIRECTORY | NO_SURPRISES, Mode::empty());
+        Ok(Self { fd: fd.map_err(Error::io("open", path))?, path: path.to_owned() })
     }
 
     /// Opens `path`, first making whatever is missing of it.

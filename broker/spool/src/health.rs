@@ -90,7 +90,7 @@ pub fn exists(root: &Root, places: &Places) -> bool {
 }
 
 pub fn read(root: &Root, places: &Places) -> Option<Health> {
-    let monitors = Dir::open(&places.monitors()).ok()?;
+    let monitors = Dir::open_own(&places.monitors()).ok()?;
     monitors.read_json(file_name(root)).ok()?
 }
 
@@ -111,8 +111,8 @@ pub fn python_monitor(root: &Root, places: &Places) -> Option<i32> {
     let health = read(root, places).filter(|it| it.is_pythons() && it.mode == Mode::Loop)?;
     // One slow delivery holds up its pass for minutes.
     let is_fresh = Time::now().since(health.checked_at).as_secs() < 600;
-    (is_fresh && std::path::Path::new("/proc").join(health.pid.to_string()).exists())
-        .then_some(health.pid)
+    let is_there = std::path::Path::new("/proc").join(health.pid.to_string()).exists();
+    (is_fresh && is_there && health.keeper().is_running() != Some(false)).then_some(health.pid)
 }
 
 pub fn write(root: &Root, places: &Places, health: &Health) -> Result<()> {

@@ -4,10 +4,11 @@
 use std::fs::File;
 
 use nix::errno::Errno;
-use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::fcntl::{FcntlArg, OFlag, fcntl, open};
 use nix::libc;
+use nix::sys::stat::Mode;
 
-use crate::dir::is_same_file;
+use crate::dir::{NO_SURPRISES, is_same_file};
 use crate::{Dir, Result, Root};
 
 pub(crate) const FOLDER: &str = "locks";
@@ -28,9 +29,10 @@ impl Holder {
         self != Self::Command
     }
 
+    /// Nothing is read or written, so a link on the way could do no harm.
     pub fn of(root: &Root) -> Option<Self> {
-        let folder = Dir::open(&root.path().join(FOLDER)).ok()?;
-        let file = folder.open_entry(FILE, OFlag::O_RDONLY).ok()?;
+        let path = root.path().join(FOLDER).join(FILE);
+        let file = open(&path, OFlag::O_RDONLY | NO_SURPRISES, Mode::empty()).ok()?;
         // Only a write lock conflicts with a read lock, so readers' locks go unseen.
         let mut range = first_bytes(libc::F_RDLCK, 1);
         fcntl(&file, FcntlArg::F_OFD_GETLK(&mut range)).ok()?;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::json::{Kept, Unknown};
+use crate::json::{Kept, Raw, Unknown};
 use crate::{
     Delivery, DispatchResult, FollowUp, Phase, Predicate, Route, Target, Time, WakeId, limits,
 };
@@ -29,7 +29,7 @@ pub struct Record {
     pub ack_timeout_seconds: serde_json::Number,
     pub next_attempt_at: Time,
     /// Append-only, and open to other writers' kinds and keys.
-    events: Vec<Value>,
+    events: Vec<Raw>,
 
     /// Counts transitions. Of two copies of a wake, the higher revision is the wake.
     #[serde(default, skip_serializing_if = "is_zero")]
@@ -58,6 +58,10 @@ pub struct Record {
 }
 
 pub type Rank = (u64, i64, Status);
+
+fn message_of(event: &Value) -> Option<String> {
+    Some(event["message"].as_str()?.to_owned())
+}
 
 fn is_zero(number: &u64) -> bool {
     *number == 0
@@ -271,14 +275,16 @@ impl Record {
     pub fn as_written(content: &[u8]) -> Option<&str> {
         let is_ours =
             content.starts_with(b"{\n  \"ack_timeout_seconds\": ") && content.ends_with(b"\n}\n");
-        let is_plain = content.is_ascii() && !content.contains(&0x7f) && !content.contains(&b'\r');
+        // Unlike `all`, a fold is compiled to vector instructions.
+        let is_plain =
+            content.iter().fold(true, |all, byte| all & matches!(byte, b'\n' | b' '..=b'~'));
         str::from_utf8(content).ok().filter(|_| is_ours && is_plain)
     }
 
     /// Every change goes through here, so the revision tells whether anything changed.
     pub fn log(&mut self, kind: EventKind, message: &str, now: Time) {
         if self.events.len() >= limits::EVENTS {
-            let is_ours = |event: &Value| event.get("at_ms").is_some();
+            let is_ours = |event: &Raw| event.value().get("at_ms").is_some();
             if let Some(oldest) = self.events.iter().skip(1).position(is_ours) {
                 self.events.remove(oldest + 1);
             }
@@ -287,32 +293,33 @@ impl Record {
         if kind == EventKind::DispatchAttempt {
             event["attempt"] = self.attempts.into();
         }
-        self.events.push(event);
+        self.events.push(Raw::of(&event));
         self.updated_at = now;
         self.revision = self.revision.saturating_add(1);
     }
 
     /// Adds the keys of `details` to the event that was logged last.
     pub fn detail_last_event(&mut self, details: &Value) {
-        if let (Some(Value::Object(event)), Value::Object(details)) =
-            (self.events.last_mut(), details)
+        if let Some(last) = self.events.last_mut()
+            && let (Value::Object(mut event), Value::Object(details)) = (last.value(), details)
         {
             event.extend(details.clone());
+            *last = Raw::of(&event);
         }
     }
 
     /// The messages of the events after the first `seen` revisions.
-    pub fn messages_since(&self, seen: u64) -> impl Iterator<Item = &str> {
+    pub fn messages_since(&self, seen: u64) -> impl Iterator<Item = String> {
         let count = usize::try_from(self.revision.saturating_sub(seen)).unwrap_or(usize::MAX);
         self.events[self.events.len().saturating_sub(count)..]
             .iter()
-            .filter_map(|event| event["message"].as_str())
+            .filter_map(|event| message_of(&event.value()))
     }
 
     /// What was observed when the wake fired.
-    pub fn evidence(&self) -> Option<&str> {
-        let is_match = |event: &&Value| event["type"] == json!(EventKind::PredicateMatched);
-        self.events.iter().rfind(is_match)?["message"].as_str()
+    pub fn evidence(&self) -> Option<String> {
+        let is_match = |event: &Value| event["type"] == json!(EventKind::PredicateMatched);
+        message_of(&self.events.iter().map(Raw::value).rfind(is_match)?)
     }
 
     /// Of two copies the higher is the wake. The Python tool counts no revisions, but it moves
@@ -335,7 +342,7 @@ impl Record {
 
     /// Records of another version, and the Python tool's journal-backed ones, are left untouched.
     pub fn is_foreign(&self) -> bool {
-        self.schema_version != SCHEMA_VERSION || self.predicate.label("type") == "signal"
+        self.schema_version != SCHEMA_VERSION || self.predicate.is_labelled("type", "signal")
     }
 
     pub fn phase(&self) -> Phase {

@@ -141,8 +141,13 @@ impl Spool {
     }
 
     pub fn lookup(&self, id: &WakeId) -> Result<Lookup> {
+        self.lookup_in(id, |_| true)
+    }
+
+    /// For a caller who knows that the other folders do not have it.
+    pub fn lookup_in(&self, id: &WakeId, may_have_it: impl Fn(Status) -> bool) -> Result<Lookup> {
         let mut lookup = Lookup::default();
-        for (status, folder) in &self.folders {
+        for (status, folder) in self.folders.iter().filter(|(status, _)| may_have_it(*status)) {
             match Self::read(folder, id) {
                 Ok(None) => {}
                 Ok(Some(record)) => {

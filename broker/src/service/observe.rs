@@ -176,10 +176,10 @@ impl Broker {
     /// Only a wake is worth polling: a dispatcher is retried anyway, and arming announces a tree.
     fn poll_instead(&mut self, subject: Subject) {
         let Subject::Wake(key) = &subject else { return };
-        let Some(entry) = self.sites[key.site].wakes.get_mut(&key.id) else {
-            return;
-        };
-        if let Some(Need::File(watch)) = entry.record().map(|it| need(&it, spool::Time::now())) {
+        let need = self.remembered(key).map(|it| need(&it, spool::Time::now()));
+        if let (Some(Need::File(watch)), Some(entry)) =
+            (need, self.sites[key.site].wakes.get_mut(&key.id))
+        {
             entry.pursuit = Pursuit::Watch(self.observers.poll_file(subject, watch));
         }
     }

@@ -1,14 +1,17 @@
 //! One wake root that the broker serves, and the wakes that it holds for it.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use ipc::Ticket;
-use spool::{Dir, Holder, Places, Record, Root, RootLock, Spool, Status, Time, WakeId, health};
+use spool::{
+    Dir, Holder, Lookup, Places, Record, Root, RootLock, Spool, Status, Time, WakeId, health,
+};
 
 use super::Counts;
 use super::dispatch::Address;
 use super::observe::Watch;
+use super::packing::{Packed, Packer};
 
 /// Why a root cannot be served for now.
 #[derive(Debug, thiserror::Error)]
@@ -32,6 +35,10 @@ pub struct Site {
     pub spool: Spool,
     pub lock: RootLock,
     pub wakes: HashMap<WakeId, Entry>,
+    packer: Packer,
+    /// While a scan is being taken up: every wake with a file outside `pending/`. The others need
+    /// not be looked for in six more folders.
+    pub not_just_pending: Option<HashSet<WakeId>>,
     /// How many of those came through a drop folder and are active.
     pub sandbox_wakes: usize,
     /// How many more are in the spool, with a [`super::Job::Admit`] on the agenda.
@@ -51,7 +58,7 @@ pub struct Site {
 
 /// A wake that needs something. The whole record is kept, so that it outlives `git clean`.
 pub struct Entry {
-    packed: Box<[u8]>,
+    packed: Packed,
     pub status: Status,
     pub counts_for_quota: bool,
     pub pursuit: Pursuit,
@@ -75,30 +82,6 @@ pub struct Underway {
     pub withdraws: bool,
 }
 
-impl Entry {
-    pub fn new(record: &Record, pursuit: Pursuit) -> Self {
-        Self {
-            packed: pack(record).as_slice().into(),
-            status: record.status,
-            counts_for_quota: record.origin.is_some() && record.status.is_active(),
-            pursuit,
-        }
-    }
-
-    pub fn record(&self) -> Option<Record> {
-        serde_json::from_slice(&self.packed).ok()
-    }
-
-    pub fn holds(&self, record: &Record) -> bool {
-        *self.packed == pack(record)
-    }
-}
-
-/// A quarter of the size of the parsed record.
-fn pack(record: &Record) -> Vec<u8> {
-    serde_json::to_vec(record).unwrap_or_default()
-}
-
 impl Site {
     pub fn open(root: &Root, places: &Places) -> Result<Self, Unavailable> {
         let tree = match Dir::open(root.tree()) {
@@ -114,6 +97,8 @@ impl Site {
             lock: take_lock(root)?,
             spool,
             wakes: HashMap::new(),
+            packer: Packer::default(),
+            not_just_pending: None,
             sandbox_wakes: 0,
             unseen_sandbox_wakes: 0,
             missing: Vec::new(),
@@ -145,10 +130,33 @@ impl Site {
         Some(entry)
     }
 
-    pub fn remember(&mut self, id: WakeId, entry: Entry) {
+    pub fn remember(&mut self, record: &Record, id: WakeId, pursuit: Pursuit) {
         self.forget(&id);
-        self.sandbox_wakes += usize::from(entry.counts_for_quota);
-        self.wakes.insert(id, entry);
+        let counts_for_quota = record.origin.is_some() && record.status.is_active();
+        self.sandbox_wakes += usize::from(counts_for_quota);
+        let packed = self.packer.pack(record);
+        self.wakes.insert(id, Entry { packed, status: record.status, counts_for_quota, pursuit });
+    }
+
+    pub fn remembered(&self, id: &WakeId) -> Option<Record> {
+        self.packer.unpack(&self.wakes.get(id)?.packed)
+    }
+
+    /// To be told of every file that we write or find.
+    pub fn has_file(&mut self, id: &WakeId, status: Status) {
+        if let Some(ids) = self.not_just_pending.as_mut().filter(|_| status != Status::Pending) {
+            ids.insert(id.clone());
+        }
+    }
+
+    pub fn store(&mut self, record: &Record) -> spool::Result<()> {
+        self.has_file(&record.id, record.status);
+        self.spool.store(record)
+    }
+
+    pub fn lookup(&self, id: &WakeId) -> spool::Result<Lookup> {
+        let may_be_anywhere = self.not_just_pending.as_ref().is_none_or(|ids| ids.contains(id));
+        self.spool.lookup_in(id, |status| may_be_anywhere || status == Status::Pending)
     }
 }
 

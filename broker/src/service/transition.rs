@@ -7,13 +7,13 @@ use tracing::{info, warn};
 
 use super::observe::Subject;
 use super::routing::Plan;
-use super::site::{Entry, Pursuit, Underway};
+use super::site::{Pursuit, Underway};
 use super::{Broker, Key};
 use crate::machine::{Event, Need, Refusal, follow_up, need, step};
 
 impl Broker {
     pub(super) fn remembered(&self, key: &Key) -> Option<Record> {
-        self.sites[key.site].wakes.get(&key.id)?.record()
+        self.sites[key.site].remembered(&key.id)
     }
 
     /// For a wake that we hold.
@@ -81,7 +81,7 @@ impl Broker {
         let attempt = self.go_on(key, &mut record, now);
 
         if record.revision != revision {
-            if let Err(error) = self.sites[key.site].spool.store(&record) {
+            if let Err(error) = self.sites[key.site].store(&record) {
                 return self.not_stored(key, error).map(|()| Ok(record));
             }
             self.sites[key.site].tally.moved(before, (record.status, record.phase()));
@@ -164,7 +164,7 @@ impl Broker {
         };
         let site = &mut self.sites[key.site];
         match pursuit {
-            Some(pursuit) => site.remember(key.id.clone(), Entry::new(record, pursuit)),
+            Some(pursuit) => site.remember(record, key.id.clone(), pursuit),
             None => drop(site.forget(&key.id)),
         }
         if !self.dispatchers.is_undecided(key) && !record.status.is_active() {

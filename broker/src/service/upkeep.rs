@@ -1,12 +1,13 @@
 //! Keeps memory and disk in agreement: at the start, after others' writes, and after `git clean`.
 
+use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::time::{Duration, Instant};
 
 use policy::grants::Grants;
 use spool::drop_folder::Notes;
 use spool::text::shown;
-use spool::{Dir, Error, Result, Spool, Status, Time};
+use spool::{Dir, Error, Result, Spool, Status, Time, WakeId};
 use tracing::{info, warn};
 
 use super::intake::Inbox;
@@ -42,6 +43,7 @@ impl Broker {
         if self.sites[site].root().is_in_usual_place() {
             self.sweep.add(&tree);
         }
+        self.sites[site].not_just_pending = Some(self.ids_outside_pending(site)?);
         for status in [Status::Cancelled, Status::Firing, Status::Pending] {
             let mut names = self.sites[site].spool.folder(status)?.names()?;
             names.sort_unstable();
@@ -67,6 +69,15 @@ impl Broker {
         Ok(())
     }
 
+    fn ids_outside_pending(&self, site: usize) -> Result<HashSet<WakeId>> {
+        let mut ids = HashSet::new();
+        let folders = self.sites[site].spool.folders().iter();
+        for (_, folder) in folders.filter(|(status, _)| *status != Status::Pending) {
+            ids.extend(folder.names()?.iter().filter_map(|name| Spool::id_of(folder, name)?.ok()));
+        }
+        Ok(ids)
+    }
+
     pub(super) fn found_in(
         &mut self,
         site: usize,
@@ -78,14 +89,17 @@ impl Broker {
             return;
         };
         match Spool::id_of(folder, name) {
-            Some(Ok(id)) => self.agenda.push_back(Job::Reload(Key { site, id }, completeness)),
+            Some(Ok(id)) => {
+                self.sites[site].has_file(&id, status);
+                self.agenda.push_back(Job::Reload(Key { site, id }, completeness));
+            }
             Some(Err(error)) => drop(set_aside(folder, name, &error, completeness)),
             None => {}
         }
     }
 
     pub(super) fn declare_ready(&mut self, site: usize) -> Result<()> {
-        self.sites[site].is_ready = true;
+        (self.sites[site].is_ready, self.sites[site].not_just_pending) = (true, None);
         let site = &self.sites[site];
         self.declare(site.root(), &site.lock)?;
         info!(root = shown(site.root().path()), wakes = site.wakes.len(), "ready");
@@ -93,33 +107,32 @@ impl Broker {
     }
 
     pub(super) fn reload(&mut self, key: &Key, completeness: Completeness) -> Result<()> {
-        let site = &self.sites[key.site];
-        let lookup = site.spool.lookup(&key.id)?;
+        let site = &mut self.sites[key.site];
+        let lookup = site.lookup(&key.id)?;
         let mut is_in_the_way = false;
         for (status, error) in &lookup.unusable {
             let name = key.id.file_name();
             is_in_the_way |=
                 !set_aside(site.spool.folder(*status)?, name.as_ref(), error, completeness);
         }
-        let entry = site.wakes.get(&key.id);
-        let is_known =
-            (lookup.record.as_ref().zip(entry)).is_some_and(|(it, entry)| entry.holds(it));
+        let held = site.remembered(&key.id);
+        let is_known = held.is_some() && held == lookup.record;
         if is_in_the_way || is_known && lookup.copies == 1 {
             return Ok(());
         }
-        match (lookup.record, entry.and_then(|entry| entry.record())) {
+        match (lookup.record, held) {
             (Some(found), held)
                 if held.as_ref().is_none_or(|held| found.revision >= held.revision) =>
             {
                 if lookup.copies > 1 && !found.is_foreign() {
-                    site.spool.store(&found)?;
+                    site.store(&found)?;
                 }
                 if !is_known {
                     self.take_up(key, found)?;
                 }
             }
             (_, Some(held)) => {
-                site.spool.store(&held)?;
+                site.store(&held)?;
                 warn!(wake = %key.id, "its file was removed, and is restored; `codex-wake cancel` ends a wake");
             }
             (_, None) => {}

@@ -26,7 +26,7 @@ pub fn run(context: &Context, args: &Args) -> Result<Output> {
             let as_written = content.and_then(Record::as_written);
             json::array_item(&as_written.map_or_else(|| json::pretty(record).into(), Cow::from))
         };
-        return list(context, args, render, |items| Output::verbatim(json::array(&items)));
+        return list(context, args, render, |items| Output::in_pieces(json::array(items)));
     }
     let row = |record: &Record, _: Option<&[u8]>| {
         let (status, predicate) = (record.status.name(), record.predicate.label("type"));
