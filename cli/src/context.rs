@@ -6,8 +6,7 @@ use std::sync::OnceLock;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use nix::errno::Errno;
-use nix::unistd::{AccessFlags, access};
+use nix::sys::statvfs::{FsFlags, statvfs};
 use policy::authority::Authority;
 use policy::grants::Grants;
 use policy::programs::Writable;
@@ -275,7 +274,7 @@ pub fn usual_root(dir: &Path, places: &Places) -> Option<Root> {
 
 /// As Codex's sandbox makes all that it protects.
 pub fn is_read_only(path: &Path) -> bool {
-    access(path, AccessFlags::W_OK) == Err(Errno::EROFS)
+    statvfs(path).is_ok_and(|it| it.flags().contains(FsFlags::ST_RDONLY))
 }
 
 /// For the short waits of a command on a daemon, which has no way to tell it.
