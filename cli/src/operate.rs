@@ -29,14 +29,24 @@ pub fn is_same_program(a: &Path, b: &Path) -> bool {
     matches!((a.canonicalize(), b.canonicalize()), (Ok(a), Ok(b)) if a == b)
 }
 
+/// The path that a word of a command spells, if it takes no shell to tell.
+pub fn plain_path(word: &str) -> Option<&Path> {
+    let word = word.trim_matches(['\'', '"']);
+    (!word.contains(['\'', '"', '\\', '$'])).then(|| Path::new(word))
+}
+
 /// Replaces a file of the user's all at once, through a link if it is one, and with its mode.
 pub fn write_file(path: &Path, content: &[u8]) -> Result<()> {
     let path = spool::resolve(path)?;
     let folder = path.parent().unwrap_or(&path);
     let write = || -> io::Result<()> {
+        let old = fs::metadata(&path).ok();
+        if old.as_ref().is_some_and(|it| !it.is_file()) {
+            return Err(io::Error::other("it is not a regular file"));
+        }
         fs::create_dir_all(folder)?;
         let mut draft = tempfile::NamedTempFile::new_in(folder)?;
-        if let Ok(metadata) = fs::metadata(&path) {
+        if let Some(metadata) = old {
             draft.as_file().set_permissions(metadata.permissions())?;
         }
         draft.write_all(content)?;

@@ -12,5 +12,6 @@ pub struct Args {
 pub fn run(args: &Args) -> Output {
     let mut script = Vec::new();
     clap_complete::generate(args.shell, &mut Cli::command(), PROGRAM, &mut script);
-    Output::verbatim(String::from_utf8_lossy(&script).into_owned())
+    // clap_complete spells a program's hyphen in two ways for bash, so no subcommand would match.
+    Output::verbatim(String::from_utf8_lossy(&script).replace("codex__subcmd__wake", "codex__wake"))
 }

@@ -93,7 +93,7 @@ pub fn doctor(context: &Context, args: &Args) -> Result<Output> {
         return ops::run(context, args.fix_wake_locks, common.json);
     }
     let diagnosis = common.diagnose(context)?;
-    let checks = diagnosis.checks()?;
+    let checks = diagnosis.checks();
     if !common.json && io::stdout().is_terminal() {
         return Ok(Output::default()
             .line(format_args!("{:13} {}", "root", shown(context.root.path())))
@@ -112,7 +112,10 @@ pub fn doctor(context: &Context, args: &Args) -> Result<Output> {
         (name.replace('-', "_"), on_path(name).map(|it| shown(&it)).unwrap_or_default())
     });
     let (monitor, app_server) = (monitor::Report::new(&diagnosis, true), diagnosis.app_server());
-    let (acks, scopes) = (AckReport::read(&context.root)?, super::hook::Scopes::new(project, user));
+    let (acks, scopes) = (
+        AckReport::read(&context.root).unwrap_or_default(),
+        super::hook::Scopes::new(project, user),
+    );
     let hook_file = |it, scope| HookFile::new(it, scope, &common.hook_command);
     if common.json {
         return Ok(Output::json(&json!({
@@ -178,7 +181,7 @@ pub fn readiness(context: &Context, common: &Common) -> Result<Output> {
         checks: BTreeMap<&'a str, Value>,
     }
     let diagnosis = common.diagnose(context)?;
-    let mut checks = diagnosis.checks()?;
+    let mut checks = diagnosis.checks();
     let overall_status = checks.iter().map(|(_, it)| it.status).fold(Level::Ready, Level::max);
     let (repo_root, wake_root) = (context.root.tree(), context.root.path());
     if common.json {

@@ -168,7 +168,7 @@ impl<'a> Scopes<'a> {
     }
 }
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct AckReport {
     ack_count: usize,
     active_session_loaded: &'static str,

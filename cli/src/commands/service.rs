@@ -129,6 +129,9 @@ fn install(
 ) -> Result<Hardening> {
     systemd::require()?;
     let places = &context.places;
+    if root.is_in_usual_place() && !root.tree().is_dir() {
+        refuse!("{} is not a folder; check the path", shown(root.tree()));
+    }
     if health::python_monitor(root, places).is_some() {
         refuse!(
             "the Python tool serves {}; replace it with `codex-wake setup --take-over`",
@@ -150,9 +153,10 @@ fn install(
         command,
         environment: &units::environment(context),
         log: choice.log_path.as_deref(),
+        folder: root.is_in_usual_place().then(|| root.tree()),
     };
     let hardening = Hardening::strongest();
-    unit.install(places, &definition, hardening)?;
+    unit.install(context, &definition, hardening)?;
     forget_default_program(context, root)?;
     if let Some(path) = codex {
         Grant { wake_root: root.path().to_owned(), allows: Allowance::DefaultProgram { path } }

@@ -1,17 +1,18 @@
 //! From an installed program to a served repository, in one command that can be repeated.
 
 mod journal;
+mod python;
 mod undo;
 
-use std::path::PathBuf;
 use std::time::Duration;
 
 use policy::grants::Grants;
-use policy::registry::Registry;
+use policy::registry::{Enrolment, Registry};
+use spool::Holder;
 use spool::text::{quoted, shown};
-use spool::{Holder, Root, health};
 
 use self::journal::Journal;
+use self::python::Python;
 use crate::context::{Context, wait_until};
 use crate::error::{Result, refuse};
 use crate::hook::config::{self, Installation};
@@ -19,8 +20,8 @@ use crate::hook::trust::Trust;
 use crate::listing;
 use crate::operate::diagnosis::{self, HOOK_PROGRAM, NO_LINGER};
 use crate::operate::supervisor::{self, Supervisor};
-use crate::operate::units::{self, Unit};
-use crate::operate::{credentials, is_same_program, monitor, on_path, systemd};
+use crate::operate::units;
+use crate::operate::{credentials, is_same_program, on_path, sibling, systemd};
 use crate::output::{Output, PROGRAM, say};
 
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -73,7 +74,7 @@ pub fn run(context: &Context, args: &Args) -> Result<Output> {
     // All that can be refused is, before anything is changed.
     units::program(context, None, PROGRAM)?;
     let hook_file = places.codex_home.join(config::FILE);
-    let hook_command = hook_command(context)?;
+    let (hook_command, own_hook) = (hook_command(context)?, sibling(HOOK_PROGRAM)?);
     let hook = Installation::find(&hook_file, HOOK_PROGRAM, &places.codex_home);
     if let Some(why) = &hook.problem {
         refuse!("{} is {why}; mend it and run this again", shown(&hook_file));
@@ -82,9 +83,7 @@ pub fn run(context: &Context, args: &Args) -> Result<Output> {
         refuse!("{name} is not set in this shell; export it and run this again");
     }
     let python = Python::find(context);
-    if !args.take_over
-        && (supervisor.unit.is_pythons() || health::python_monitor(&root, places).is_some())
-    {
+    if !args.take_over && python.contests(&root) {
         refuse!(
             "the Python tool is installed here ({}); replace it with `codex-wake setup --take-over`",
             python.describe()
@@ -99,6 +98,16 @@ pub fn run(context: &Context, args: &Args) -> Result<Output> {
         steps.take(&format!("add the hook to {}", shown(&hook_file)), || {
             journal.edit(&hook_file, |text| config::with_hook(&hook_file, text, &hook_command))
         })?;
+    } else if hook.is_dangling() || hook.program().is_some_and(|it| !is_same_program(it, &own_hook))
+    {
+        steps.take(
+            &format!("point the hook in {} at {hook_command}", shown(&hook_file)),
+            || {
+                journal.edit(&hook_file, |text| {
+                    config::with_command(&hook_file, text, HOOK_PROGRAM, &hook_command)
+                })
+            },
+        )?;
     }
     for name in indexmap::IndexSet::<String>::from_iter(
         credentials::wanted(&places.codex_home).into_iter().chain(args.env.clone()),
@@ -114,12 +123,7 @@ pub fn run(context: &Context, args: &Args) -> Result<Output> {
     }
     let registry = Registry::load(places);
     if is_in_repository && !registry.covers(&root) {
-        steps.take(&format!("enroll {}", shown(root.tree())), || {
-            let mut enrolment = supervisor::enrolment(&root, &registry);
-            enrolment.enabled = true;
-            journal.will_create(&places.registry.join(format!("{}.json", enrolment.root_id)))?;
-            Ok(enrolment.save(places).map(drop)?)
-        })?;
+        enroll(context, &steps, &mut journal, supervisor::enrolment(&root, &registry))?;
     }
     let mut is_stale = false;
     if has_systemd {
@@ -165,7 +169,10 @@ pub fn run(context: &Context, args: &Args) -> Result<Output> {
     }
     notes.extend(match has_systemd {
         true => (!systemd::lingers()).then(|| NO_LINGER.to_owned()),
-        false => Some(format!("the daemon outlives a logout but not a reboot; add this line with `crontab -e`: @reboot PATH={} {} supervisor start", quoted(units::environment(context).get("PATH").map_or("", String::as_str)), quoted(&units::program(context, None, PROGRAM)?))),
+        false => Some(format!(
+            "the daemon outlives a logout but not a reboot; add this line with `crontab -e`: {}",
+            crontab_line(context)?
+        )),
     });
     notes.extend(wanted_grants(context)?);
     let last = match Installation::find(&hook_file, HOOK_PROGRAM, &places.codex_home).trust {
@@ -176,6 +183,30 @@ pub fn run(context: &Context, args: &Args) -> Result<Output> {
         .iter()
         .fold(Output::default(), |output, it| output.line(format_args!("note: {it}")))
         .line(last))
+}
+
+fn enroll(
+    context: &Context,
+    steps: &Steps,
+    journal: &mut Journal,
+    enrolment: Enrolment,
+) -> Result<()> {
+    let enrolment = Enrolment { enabled: true, ..enrolment };
+    let file = context.places.registry.join(format!("{}.json", enrolment.root_id));
+    steps.take(&format!("enroll {}", shown(&enrolment.repo_root)), || {
+        journal.will_replace(&file)?;
+        Ok(enrolment.save(&context.places).map(drop)?)
+    })
+}
+
+/// cron takes a bare `%` for the end of the command, and refuses a line as long as some `PATH`s.
+fn crontab_line(context: &Context) -> Result<String> {
+    let environment = units::environment(context);
+    let state =
+        environment.get("XDG_STATE_HOME").map(|it| format!("XDG_STATE_HOME={} ", quoted(it)));
+    let program = quoted(&units::program(context, None, PROGRAM)?);
+    Ok(format!("@reboot {}{program} supervisor start --resume", state.unwrap_or_default())
+        .replace('%', "\\%"))
 }
 
 /// The bare name if that finds ours, as Codex's trust then survives a move to another folder.
@@ -214,56 +245,4 @@ fn wanted_grants(context: &Context) -> Result<Vec<String>> {
         offers.extend(listing.map(|it| it.items).unwrap_or_default().into_iter().flatten());
     }
     Ok(offers)
-}
-
-/// What there is of the Python tool.
-struct Python {
-    units: Vec<Unit>,
-    monitors: Vec<(PathBuf, i32)>,
-}
-
-impl Python {
-    fn find(context: &Context) -> Self {
-        let units = Unit::all(&context.places).into_iter().filter(Unit::is_pythons).collect();
-        Self { units, monitors: diagnosis::python_monitors(context) }
-    }
-
-    fn is_absent(&self) -> bool {
-        self.units.is_empty() && self.monitors.is_empty()
-    }
-
-    fn describe(&self) -> String {
-        let monitors =
-            self.monitors.iter().map(|(root, pid)| format!("pid {pid} on {}", shown(root)));
-        Vec::from_iter(self.units.iter().map(|it| it.name.clone()).chain(monitors)).join(", ")
-    }
-
-    /// Its enrolments stay, and each root that it served gets one.
-    fn stop(&self, context: &Context, steps: &Steps, journal: &mut Journal) -> Result<()> {
-        let places = &context.places;
-        for unit in &self.units {
-            steps.take(&format!("stop and remove the Python tool's {}", unit.name), || {
-                journal.remove_unit(unit)
-            })?;
-        }
-        for (path, pid) in &self.monitors {
-            let root = Root::at(path)?;
-            steps.take(&format!("take over {} from pid {pid}", shown(path)), || {
-                if let Some(health) = health::read(&root, places).filter(|it| it.is_pythons()) {
-                    monitor::stop(&health.keeper(), &root)?;
-                    crate::operate::remove_file(&health::path(&root, places))?;
-                }
-                let registry = Registry::load(places);
-                if !registry.covers(&root) {
-                    let enrolment = supervisor::enrolment(&root, &registry);
-                    journal.will_create(
-                        &places.registry.join(format!("{}.json", enrolment.root_id)),
-                    )?;
-                    enrolment.save(places)?;
-                }
-                Ok(())
-            })?;
-        }
-        Ok(())
-    }
 }

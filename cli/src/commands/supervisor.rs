@@ -52,7 +52,11 @@ enum Command {
         no_start: bool,
     },
     /// Start it, as a unit if there is systemd and detached if not
-    Start,
+    Start {
+        /// Only start a detached one again that has died, with the settings that it had
+        #[arg(long)]
+        resume: bool,
+    },
     /// Have it serve a root, or every repository under a folder
     Enroll(enroll::EnrollArgs),
     /// Have it stop serving one; the wakes stay where they are
@@ -120,7 +124,8 @@ pub fn run(context: &Context, args: &Args) -> Result<Output> {
                 .field("state_dir", state_dir(context).display())
                 .field("hardening", hardening.describe()))
         }
-        Command::Start => {
+        Command::Start { resume: true } => supervisor.resume().map(|()| said("started")),
+        Command::Start { resume: false } => {
             let has_systemd = systemd::is_available();
             let is_stale = has_systemd && supervisor.install()?.1;
             supervisor.start(has_systemd, is_stale)?;
@@ -209,6 +214,10 @@ fn status(supervisor: &Supervisor, as_json: bool) -> Output {
             _ if health::python_monitor(&root, places).is_some() => {
                 "run `codex-wake setup --take-over`".to_owned()
             }
+            _ if Holder::of(&root) == Some(Holder::Passive) => format!(
+                "another daemon holds it and delivers nothing; see `codex-wake {} monitor check`",
+                root.flag()
+            ),
             Some(why) if runs => why,
             _ => "run `codex-wake supervisor start`".to_owned(),
         };

@@ -115,7 +115,7 @@ pub fn run(context: &Context, command: &Command) -> Result<Output> {
     let diagnosis =
         Diagnosis::new(context, HOOK_PROGRAM, service, Supervisor::usual(context)?.unit);
     let checks = BTreeMap::from_iter(
-        diagnosis.checks()?.into_iter().map(|(name, check)| (name, check.status)),
+        diagnosis.checks().into_iter().map(|(name, check)| (name, check.status)),
     );
     let text = loop {
         let by_id = BTreeMap::from_iter(wakes.iter().map(|it| (&it.wake_id, it)));

@@ -10,7 +10,8 @@ use spool::text::shown;
 
 use super::trust::{Handler, Trust};
 use crate::error::Result;
-use crate::operate::write_file;
+use crate::operate::diagnosis::HOOK_PROGRAM;
+use crate::operate::{on_path, plain_path, write_file};
 
 pub const FILE: &str = "hooks.json";
 const EVENT: &str = "UserPromptSubmit";
@@ -59,6 +60,7 @@ pub struct Installation {
     pub exists: bool,
     pub problem: Option<String>,
     pub trust: Trust,
+    command: Option<String>,
 }
 
 impl Installation {
@@ -76,8 +78,21 @@ impl Installation {
                     codex_home,
                 )
             }),
+            command: handler.and_then(|(.., it)| it.command.clone()),
             problem: file.err().map(|why| format!("invalid: {why}")),
         }
+    }
+
+    /// The program that the entry names by its path.
+    pub fn program(&self) -> Option<&Path> {
+        plain_path(self.command.as_ref()?).filter(|it| it.is_absolute())
+    }
+
+    /// The entry names our program where there is none.
+    pub fn is_dangling(&self) -> bool {
+        let is_bare = self.command.as_deref() == Some(HOOK_PROGRAM);
+        let is_gone = |it: &Path| it.ends_with(HOOK_PROGRAM) && !it.is_file();
+        self.program().is_some_and(is_gone) || is_bare && on_path(HOOK_PROGRAM).is_none()
     }
 }
 
@@ -104,6 +119,17 @@ pub fn with_hook(path: &Path, text: &str, command: &str) -> Result<String> {
     groups.append(jsonc_parser::json!({
         "hooks": [{"type": "command", "command": command, "timeout": 5, "statusMessage": "Checking wake trigger"}]
     }));
+    Ok(document.to_string())
+}
+
+/// Has the entry that runs `old` run `new`, in its place.
+pub fn with_command(path: &Path, text: &str, old: &str, new: &str) -> Result<String> {
+    let (file, document, groups) = open(path, text)?;
+    let property = file.handler(old).and_then(|(group, index, _)| {
+        let handlers = groups.elements().get(group)?.as_object()?.array_value("hooks")?;
+        handlers.elements().get(index)?.as_object()?.get("command")
+    });
+    property.inspect(|it| it.set_value(new.into()));
     Ok(document.to_string())
 }
 

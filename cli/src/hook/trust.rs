@@ -13,7 +13,7 @@ use toml_edit::Document;
 pub struct Handler {
     #[serde(rename = "type")]
     kind: Option<String>,
-    command: Option<String>,
+    pub command: Option<String>,
     timeout: Option<u64>,
     #[serde(default)]
     r#async: bool,

@@ -77,7 +77,8 @@ pub fn load(places: &Places) -> Vec<(String, OsString)> {
         env::var_os("CREDENTIALS_DIRECTORY").map_or_else(|| places.credentials(), PathBuf::from);
     let read = |name: String| {
         let text = std::fs::read_to_string(folder.join(&name)).ok()?;
-        Some((name, text.trim_end_matches(['\r', '\n']).into()))
+        let value = Some(text.trim_end_matches(['\r', '\n'])).filter(|it| !it.is_empty())?;
+        Some((name, value.into()))
     };
     names(&folder).into_iter().filter(|name| env::var_os(name).is_none()).filter_map(read).collect()
 }

@@ -9,14 +9,13 @@ use broker::launcher::WORKER_PROGRAM;
 use serde::Serialize;
 use serde_json::{Value, json};
 use spool::health::{self, Source};
-use spool::text::shown;
+use spool::text::{quoted, shown};
 use spool::{Holder, Record, Status, Time};
 
 use super::monitor::{Monitor, State};
 use super::units::Unit;
 use super::{credentials, is_same_program, launch, on_path, sibling, supervisor, systemd};
 use crate::context::Context;
-use crate::error::Result;
 use crate::hook::config::{self, Installation};
 use crate::hook::trust::Trust;
 use crate::listing;
@@ -96,17 +95,17 @@ impl<'a> Diagnosis<'a> {
         }
     }
 
-    pub fn checks(&self) -> Result<Vec<(&'static str, Check)>> {
-        Ok(vec![
+    pub fn checks(&self) -> Vec<(&'static str, Check)> {
+        vec![
             ("cli", self.cli()),
             ("hooks", self.hooks()),
             ("repo_service", self.repo_service()),
             ("supervisor", self.supervisor()),
             ("monitor", self.monitor()),
-            ("wakes", self.wakes()?),
+            ("wakes", self.wakes()),
             ("app_server", self.app_server_check()),
             ("tmux", self.tmux()),
-        ])
+        ]
     }
 
     fn cli(&self) -> Check {
@@ -157,6 +156,18 @@ impl<'a> Diagnosis<'a> {
                     ),
                 );
             }
+        }
+        for (scope, it) in installed.iter().filter(|(_, it)| it.is_dangling()) {
+            let fix = if *scope == "user" {
+                "run `codex-wake setup`"
+            } else {
+                "remove it with `$EDITOR`"
+            };
+            let path = shown(&it.path);
+            check.problem(
+                Level::Warning,
+                format!("the hook in {path} names a program that is not there; {fix}"),
+            );
         }
         match &installed[..] {
             [] => check.problem(Level::Warning, "no hook is installed, so a woken agent must fetch its note; run `codex-wake hook user install`"),
@@ -220,9 +231,8 @@ impl<'a> Diagnosis<'a> {
                 format!("{error}; remove it, and run `codex-wake supervisor enroll` again"),
             );
         }
-        for unit in Unit::all(places)
-            .into_iter()
-            .filter(|it| it.is_pythons() && it.status().active == "active")
+        for unit in
+            Unit::all(places).into_iter().filter(|it| it.is_pythons() && it.status().is_in_use())
         {
             check.problem(
                 Level::Warning,
@@ -264,18 +274,27 @@ impl<'a> Diagnosis<'a> {
                 check.problem(Level::Warning, "this kernel has no Landlock, so the daemon's files are not confined; see `codex-wake sandbox status`");
             }
             let unit = self.monitor.launch.as_ref().and_then(|it| it.unit.as_ref());
-            if unit.is_some_and(|it| !it.contains('@')) && !systemd::lingers() {
+            if unit.is_some_and(|it| !systemd::is_system_unit(it)) && !systemd::lingers() {
                 check.details["note"] = NO_LINGER.into();
             }
         }
         check
     }
 
-    fn wakes(&self) -> Result<Check> {
+    fn wakes(&self) -> Check {
         let now = Time::now();
         let listing = listing::all(self.context, false, |record, _| {
             (record.status, wake_problem(&record, now))
-        })?;
+        });
+        let listing = match listing {
+            Ok(listing) => listing,
+            Err(error) => {
+                let mut check = Check::new(Level::Ready, "", json!({}));
+                let root = quoted(&self.context.root.path().to_string_lossy());
+                check.problem(Level::Blocked, format!("{error}; see `ls -ld {root} {root}/*`"));
+                return check;
+            }
+        };
         let count = |status| listing.items.iter().filter(|it| it.0 == status).count();
         let (pending, firing) = (count(Status::Pending), count(Status::Firing));
         let mut check = Check::new(
@@ -289,7 +308,7 @@ impl<'a> Diagnosis<'a> {
         if let Some(more @ 1..) = problems.len().checked_sub(MOST_PROBLEMS) {
             check.problem(Level::Warning, format!("{more} more; see `codex-wake list`"));
         }
-        Ok(check)
+        check
     }
 
     /// What the daemon finds, with its own environment if it has one on record.
@@ -380,7 +399,8 @@ pub fn path_problems() -> Vec<(Level, String)> {
             None if name == PROGRAM => Some((
                 Level::Blocked,
                 format!(
-                    "{name} is not on the PATH, so agents cannot run it; add `export PATH={folder}:$PATH` to your profile"
+                    "{name} is not on the PATH, so agents cannot run it; add `export PATH={}:$PATH` to your profile",
+                    quoted(&folder)
                 ),
             )),
             Some(other) if !is_same_program(&other, &own) => Some((

@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use spool::text::shown;
 use spool::{Dir, Holder, Places, ProcessIdentity, Root, digest, health, json};
 
+use super::{credentials, systemd};
 use crate::error::{Result, refuse};
 
 /// All of the environment that decides what a daemon finds. None of it is secret.
@@ -106,6 +107,12 @@ impl Launch {
         }
     }
 
+    /// It ran in a user unit that has been removed since.
+    pub fn is_uninstalled(&self, places: &Places) -> bool {
+        let unit = self.unit.as_ref().filter(|it| !systemd::is_system_unit(it));
+        unit.is_some_and(|it| !systemd::unit_folder(places).join(it).exists())
+    }
+
     pub fn is_outdated(&self) -> bool {
         file_identity(&self.program) != Some(self.program_file)
     }
@@ -118,6 +125,7 @@ pub fn start_detached(
     environment: &Environment,
     root: &Root,
     log: &Path,
+    places: &Places,
 ) -> Result<()> {
     Dir::create(log.parent().unwrap_or(log))?;
     let file = File::options()
@@ -131,8 +139,13 @@ pub fn start_detached(
         "CODEX_THREAD_ID",
         "CODEX_SESSION_ID",
         "NOTIFY_SOCKET",
+        "CREDENTIALS_DIRECTORY",
         TOKEN_VARIABLE,
     ]) {
+        command.env_remove(name);
+    }
+    // An inherited value would hide the one that a later `setup` saves.
+    for name in credentials::names(&places.credentials()) {
         command.env_remove(name);
     }
     command.args(arguments).arg("--detached").envs(environment).current_dir("/");

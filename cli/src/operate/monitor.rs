@@ -10,10 +10,12 @@ use nix::unistd::{AccessFlags, access};
 use observers::pidfd;
 use serde::Serialize;
 use spool::health::{self, Health, Mode, Source};
+use spool::text::shown;
 use spool::{Holder, Places, ProcessIdentity, Root};
 
-use super::launch::{Launch, TOKEN_VARIABLE};
+use super::launch::{Launch, TOKEN_VARIABLE, start_detached};
 use super::systemd;
+use crate::context::Context;
 use crate::error::{Result, refuse};
 
 const STOP_PATIENCE: Duration = Duration::from_secs(5);
@@ -94,7 +96,8 @@ impl Monitor {
         let launch = health
             .as_ref()
             .and_then(|it| it.generation.as_ref())
-            .map_or(Ok(None), |it| Launch::read(places, it));
+            .map_or(Ok(None), |it| Launch::read(places, it))
+            .map(|launch| launch.filter(|it| is_served(&office) || !it.is_uninstalled(places)));
         let is_loop = health.as_ref().is_some_and(|it| it.mode == Mode::Loop);
         let state = match (
             Holder::of(&office),
@@ -184,8 +187,13 @@ impl Monitor {
             None => {}
         }
         match (self.state, &launch.unit) {
-            (State::Live, _) if !launch.program.exists() => {
-                advice(Unavailable, Reason::BinaryDirGone, "codex-wake setup")
+            (State::Live, unit) if !launch.program.exists() => {
+                let next = match (self.health.as_ref().map(|it| it.source), unit) {
+                    (Some(Source::Daemon), Some(_)) => "codex-wake service install",
+                    (Some(Source::Daemon), None) => "codex-wake monitor retire && codex-wake setup",
+                    _ => "codex-wake setup",
+                };
+                advice(Unavailable, Reason::BinaryDirGone, next)
             }
             _ if !launch.program.exists() => advice(
                 Unavailable,
@@ -213,7 +221,20 @@ impl Monitor {
         }
     }
 
-    pub fn log(&self, places: &Places) -> PathBuf {
+    /// Detached, with the flags and the environment on record.
+    pub fn start_again(&self, launch: &Launch, context: &Context) -> Result<()> {
+        const FORGET: &str = "codex-wake doctor --ops --fix-wake-locks";
+        if let Err(problem) = context.writable().check_program(&launch.program) {
+            refuse!("{problem}; run `{FORGET}`, then `codex-wake setup`");
+        }
+        if !self.office.tree().is_dir() {
+            refuse!("{} is gone; run `{FORGET}`", shown(self.office.tree()));
+        }
+        let (Launch { program, arguments, environment, .. }, places) = (launch, &context.places);
+        start_detached(program, arguments, environment, &self.office, &self.log(places), places)
+    }
+
+    fn log(&self, places: &Places) -> PathBuf {
         match self.health.as_ref().map(|it| it.source) {
             Some(Source::Supervisor) => super::supervisor::log(places),
             _ => places.state.join(format!("codex-waked-{}.log", self.office.key())),

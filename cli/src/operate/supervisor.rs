@@ -2,9 +2,13 @@
 //! detached process.
 
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
 
 use broker::keeper::DAEMON_PROGRAM;
 use policy::registry::{Dispatch, Enrolment, Owner, Registry};
+use spool::health::{self, Mode};
 use spool::{Holder, Places, Root, Time};
 
 use super::launch;
@@ -16,6 +20,8 @@ use crate::error::{Result, refuse};
 use crate::output::PROGRAM;
 
 pub const NAME: &str = "codex-wake-supervisor";
+/// In all, for one command.
+const SUCCESSION: Duration = Duration::from_secs(10);
 
 pub struct Supervisor<'a> {
     pub context: &'a Context,
@@ -30,11 +36,31 @@ pub fn log(places: &Places) -> PathBuf {
     places.state.join(format!("{NAME}.log"))
 }
 
+/// Its lock is free while one broker succeeds another, as after each enrolment, so that is waited out.
 pub fn holder(places: &Places) -> Option<Holder> {
-    Holder::of(&places.supervisor().ok()?).filter(|it| it.serves())
+    static GIVE_UP_AT: OnceLock<Instant> = OnceLock::new();
+    let office = places.supervisor().ok()?;
+    let is_coming = || {
+        let health = health::read(&office, places).filter(|it| it.mode == Mode::Loop);
+        health.is_some_and(|it| {
+            it.keeper().is_running().unwrap_or_else(|| Holder::of(&office).is_some())
+        })
+    };
+    loop {
+        let holder = Holder::of(&office).filter(|it| it.serves());
+        if holder.is_some()
+            || !is_coming()
+            || Instant::now() > *GIVE_UP_AT.get_or_init(|| Instant::now() + SUCCESSION)
+        {
+            return holder;
+        }
+        sleep(Duration::from_millis(2));
+    }
 }
 
 pub fn monitor(places: &Places) -> Result<Monitor> {
+    // For its wait.
+    holder(places);
     Ok(Monitor::inspect(&places.supervisor()?, places, true))
 }
 
@@ -95,9 +121,10 @@ impl<'a> Supervisor<'a> {
                 .concat(),
             environment: &units::environment(self.context),
             log: self.log,
+            folder: None,
         };
         let hardening = Hardening::strongest();
-        Ok((hardening, self.unit.install(&self.context.places, &definition, hardening)?))
+        Ok((hardening, self.unit.install(self.context, &definition, hardening)?))
     }
 
     /// Returns once it is ready. One that runs is replaced if it is out of date, or told to be.
@@ -130,7 +157,20 @@ impl<'a> Supervisor<'a> {
             &environment,
             &places.supervisor()?,
             &log,
+            places,
         )
+    }
+
+    /// One that was stopped on purpose stays so.
+    pub fn resume(&self) -> Result<()> {
+        let last = monitor(&self.context.places)?;
+        match last.launch.as_ref().filter(|it| it.unit.is_none() && it.claim.is_none()) {
+            _ if last.state == State::Live => Ok(()),
+            Some(launch) if last.state == State::Stale => last.start_again(launch, self.context),
+            _ => refuse!(
+                "no detached supervisor has died; start one with `codex-wake supervisor start`"
+            ),
+        }
     }
 
     pub fn stop(&self) -> Result<()> {

@@ -39,13 +39,34 @@ pub fn require() -> Result<()> {
     Ok(())
 }
 
+/// Whether the manager finds a file for the unit.
+pub fn knows(unit: &str) -> bool {
+    systemctl(&["show", "--property=FragmentPath", "--value", "--", unit])
+        .is_ok_and(|path| !path.trim().is_empty())
+}
+
+/// Stops it first, as disabling also removes a link to its file.
+pub fn switch_off(unit: &str) -> Result<()> {
+    require()?;
+    if knows(unit) {
+        systemctl(&["stop", "--", unit])?;
+        systemctl(&["disable", "--quiet", "--", unit])?;
+    }
+    Ok(())
+}
+
 pub fn unit_folder(places: &Places) -> PathBuf {
     places.config.with_file_name("systemd/user")
 }
 
-/// For a command that we suggest. Only the template's instances belong to the system's manager.
+/// Only the template's instances belong to the system's manager.
+pub fn is_system_unit(unit: &str) -> bool {
+    unit.contains('@')
+}
+
+/// For a command that we suggest.
 pub fn command_line(verb: &str, unit: &str) -> String {
-    if unit.contains('@') {
+    if is_system_unit(unit) {
         format!("sudo systemctl {verb} {unit}")
     } else {
         format!("systemctl --user {verb} {unit}")

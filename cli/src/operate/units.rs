@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 use broker::launcher::WORKER_PROGRAM;
 use broker::starter::STARTER_UNIT;
 use serde::Serialize;
-use spool::Places;
 use spool::text::{is_hostile, shown};
+use spool::{Places, Root};
 
 use super::launch::{self, Environment};
 use super::systemd::{self, systemctl};
-use super::{credentials, remove_file, sibling, write_file};
+use super::{credentials, plain_path, remove_file, sibling, write_file};
 use crate::context::Context;
 use crate::error::{Result, refuse};
 
@@ -69,11 +69,20 @@ pub struct UnitStatus {
     pub log: String,
 }
 
+impl UnitStatus {
+    /// It runs, or will at the next login.
+    pub fn is_in_use(&self) -> bool {
+        self.active == "active" || self.enabled == "enabled"
+    }
+}
+
 pub struct Definition<'a> {
     pub description: String,
     pub command: Vec<String>,
     pub environment: &'a Environment,
     pub log: Option<&'a Path>,
+    /// The unit does not start without it, so that a deleted repository is not made again.
+    pub folder: Option<&'a Path>,
 }
 
 impl Unit {
@@ -124,6 +133,17 @@ impl Unit {
         self.text()?.lines().find_map(|it| Some(it.strip_prefix("ExecStart=")?.to_owned()))
     }
 
+    /// The root of a unit that the Python tool wrote for one repository.
+    pub fn pythons_root(&self) -> Option<Root> {
+        let line = self.exec_start().filter(|_| self.is_pythons())?.replace("%%", "%");
+        let (_, rest) = line.split_once("--wake-root")?;
+        let word = rest.split(" --").next()?.split(" \"--").next()?;
+        Root::at(
+            plain_path(word.trim_start_matches(['"', '=']).trim()).filter(|it| it.is_absolute())?,
+        )
+        .ok()
+    }
+
     pub fn mentions(&self, word: &str) -> bool {
         self.exec_start().is_some_and(|line| argument(word).is_ok_and(|it| line.contains(&it)))
     }
@@ -151,7 +171,7 @@ impl Unit {
     /// Writes this unit and the headless ones. Returns whether a running daemon is now out of date.
     pub fn install(
         &self,
-        places: &Places,
+        context: &Context,
         definition: &Definition,
         hardening: Hardening,
     ) -> Result<bool> {
@@ -168,14 +188,19 @@ impl Unit {
         }
         let text = render(&self.name, definition, hardening)?;
         let has_changed = self.text().as_ref() != Some(&text);
-        let folder = systemd::unit_folder(places);
-        write_file(&folder.join(HEADLESS_SOCKET.0), HEADLESS_SOCKET.1.as_bytes())?;
-        write_file(
-            &folder.join(HEADLESS_SERVICE.0),
-            render_headless(places, definition.environment)?.as_bytes(),
-        )?;
-        write_file(&self.path, text.as_bytes())?;
+        let units = [
+            (HEADLESS_SOCKET.0, HEADLESS_SOCKET.1),
+            (HEADLESS_SERVICE.0, &render_headless(context, definition.environment)?),
+            (&self.name, &text),
+        ];
+        for (name, text) in units {
+            write_file(&self.path.with_file_name(name), text.as_bytes())?;
+        }
         systemctl(&["daemon-reload"])?;
+        // The manager looks elsewhere if its XDG_CONFIG_HOME is not this shell's.
+        for (name, _) in units.into_iter().filter(|(name, _)| !systemd::knows(name)) {
+            systemctl(&["link", "--quiet", "--", &self::text(&self.path.with_file_name(name))?])?;
+        }
         Ok(has_changed)
     }
 
@@ -200,10 +225,7 @@ impl Unit {
     }
 
     pub fn stop(&self) -> Result<()> {
-        if self.path.exists() {
-            systemctl(&["disable", "--quiet", "--now", "--", &self.name])?;
-        }
-        Ok(())
+        if self.path.exists() { systemd::switch_off(&self.name) } else { Ok(()) }
     }
 
     /// A headless turn that is running is left to finish.
@@ -218,7 +240,8 @@ impl Unit {
         let mut has_removed = remove_file(&self.path)?;
         let socket = systemd::unit_folder(places).join(HEADLESS_SOCKET.0);
         if socket.exists() && !Self::all(places).iter().any(Self::is_ours) {
-            systemctl(&["stop", HEADLESS_SOCKET.0])?;
+            systemd::switch_off(HEADLESS_SOCKET.0)?;
+            systemctl(&["disable", "--quiet", HEADLESS_SERVICE.0])?;
             has_removed |=
                 remove_file(&socket)? | remove_file(&socket.with_file_name(HEADLESS_SERVICE.0))?;
         }
@@ -233,10 +256,8 @@ impl Unit {
 pub fn environment(context: &Context) -> Environment {
     let (writable, mut environment) = (context.writable(), launch::present_environment());
     if let Some(path) = environment.get_mut("PATH") {
-        let mut folders = indexmap::IndexSet::new();
-        folders.extend(
-            path.split(':').filter(|it| writable.check_apart(&Path::new(it).join("x")).is_ok()),
-        );
+        let mut folders = indexmap::IndexSet::<String>::from_iter(path.split(':').map(lasting));
+        folders.retain(|it| writable.check_apart(&Path::new(it).join("x")).is_ok());
         *path = Vec::from_iter(folders).join(":");
     }
     // A relative one would mean another folder to the daemon.
@@ -244,6 +265,12 @@ pub fn environment(context: &Context) -> Environment {
         .entry("CODEX_HOME".to_owned())
         .and_modify(|it| *it = context.places.codex_home.display().to_string());
     environment
+}
+
+/// fnm gives each shell a link of its own to the chosen Node, and that does not outlast a reboot.
+fn lasting(folder: &str) -> String {
+    let target = folder.contains("/fnm_multishells/").then(|| text(&fs::canonicalize(folder)?));
+    target.and_then(Result::ok).unwrap_or_else(|| folder.to_owned())
 }
 
 /// A program of ours for a unit to run, which no agent may be able to replace.
@@ -302,8 +329,12 @@ fn command_line(words: &[String]) -> Result<String> {
 }
 
 fn environment_lines(environment: &Environment) -> Result<String> {
-    let line = |(name, value)| Ok(format!("Environment={}", quoted(&format!("{name}={value}"))?));
-    Ok(environment.iter().map(line).collect::<Result<Vec<_>>>()?.join("\n"))
+    // An empty value counts as none, and hides the one that the manager may have.
+    let line = |name: &str| {
+        let value = environment.get(name).map_or("", String::as_str);
+        Ok(format!("Environment={}", quoted(&format!("{name}={value}"))?))
+    };
+    Ok(launch::VARIABLES.into_iter().map(line).collect::<Result<Vec<_>>>()?.join("\n"))
 }
 
 /// In one pass, so that no value is taken for a placeholder.
@@ -319,7 +350,13 @@ fn fill(template: &str, values: &[(&str, &str)]) -> String {
 fn render(name: &str, definition: &Definition, hardening: Hardening) -> Result<String> {
     let command = [&definition.command[..], &["--unit".to_owned(), name.to_owned()]].concat();
     let log = definition.log.map(|it| literal(&text(&std::path::absolute(it)?)?)).transpose()?;
+    // The slash keeps a last space or backslash a part of the name.
+    let folder = definition.folder.map(|it| literal(&(text(it)? + "/"))).transpose()?;
     let values = [
+        (
+            "@CONDITION@",
+            folder.map(|it| format!("ConditionPathIsDirectory={it}")).unwrap_or_default(),
+        ),
         ("@DESCRIPTION@", literal(&definition.description)?),
         ("@COMMAND@", command_line(&command)?),
         ("@ENVIRONMENT@", environment_lines(definition.environment)?),
@@ -332,12 +369,14 @@ fn render(name: &str, definition: &Definition, hardening: Hardening) -> Result<S
     Ok(fill(DAEMON, &values.each_ref().map(|(key, value)| (*key, value.as_str()))))
 }
 
-fn render_headless(places: &Places, environment: &Environment) -> Result<String> {
+fn render_headless(context: &Context, environment: &Environment) -> Result<String> {
+    let places = &context.places;
     let command =
-        [text(&sibling(WORKER_PROGRAM)?)?, STARTER_UNIT.to_owned(), text(&places.registry)?];
+        [program(context, None, WORKER_PROGRAM)?, STARTER_UNIT.to_owned(), text(&places.registry)?];
     let folder = places.credentials();
     let line = |name: String| {
-        Ok(format!("LoadCredential={name}:{}", literal(&text(&folder.join(&name))?)?))
+        let file = literal(&text(&folder.join(&name))?)?;
+        Ok(format!("LoadCredential={name}:{file}\nSetCredential={name}:\\n"))
     };
     let credentials =
         credentials::names(&folder).into_iter().map(line).collect::<Result<Vec<_>>>()?.join("\n");

@@ -5,16 +5,22 @@
 mod support;
 
 mod arming;
+mod completions;
 mod confinement;
 mod damage;
+mod doctor;
 mod drop_folder;
 mod grants;
 mod hook;
 mod hook_config;
 mod managing;
 mod monitor;
+mod monitor_operations;
 mod paths;
 mod privacy;
 mod records;
 mod recovery;
+mod setup;
+mod supervisor;
+mod take_over;
 mod triggers;

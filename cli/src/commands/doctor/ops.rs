@@ -87,6 +87,9 @@ pub fn run(context: &Context, fixes: bool, as_json: bool) -> Result<Output> {
     let hint = is_fixable.then(|| {
         "remove the stale locks with `codex-wake doctor --ops --fix-wake-locks`".to_owned()
     });
+    let way_out = (monitor.state == State::Unverified).then(|| {
+        "the monitor's record proves nothing, so it is kept; if `codex-wake sandbox status` shows no daemon, run `codex-wake setup`".to_owned()
+    });
     let line = |output: Output, it: &Lock| {
         output.line(format_args!(
             "lock={} state={} removed={}",
@@ -95,7 +98,12 @@ pub fn run(context: &Context, fixes: bool, as_json: bool) -> Result<Output> {
             it.removed
         ))
     };
-    Ok(locks.iter().filter(|_| !as_json).fold(Output::report(&report, as_json), line).noting(hint))
+    Ok(locks
+        .iter()
+        .filter(|_| !as_json)
+        .fold(Output::report(&report, as_json), line)
+        .noting(hint)
+        .noting(way_out))
 }
 
 /// A pid alone cannot prove that its holder lives, and means nothing in another PID namespace.

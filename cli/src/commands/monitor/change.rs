@@ -8,7 +8,7 @@ use spool::Dir;
 
 use crate::context::Context;
 use crate::error::Result;
-use crate::operate::launch::{self, Launch, TOKEN_VARIABLE};
+use crate::operate::launch::{Launch, TOKEN_VARIABLE};
 use crate::operate::monitor::{self, Monitor, Reason, State};
 use crate::operate::systemd;
 use crate::output::Output;
@@ -122,20 +122,7 @@ pub fn repair(context: &Context, args: &Args) -> Result<Output> {
                     .to_owned(),
             );
         }
-        if let Err(problem) = context.writable().check_program(&launch.program) {
-            return Err(format!(
-                "{problem}; run `codex-wake doctor --ops --fix-wake-locks`, then `codex-wake setup`"
-            ));
-        }
-        let log = monitor.log(&context.places);
-        launch::start_detached(
-            &launch.program,
-            &launch.arguments,
-            &launch.environment,
-            &monitor.office,
-            &log,
-        )
-        .map_err(|it| it.to_string())?;
+        monitor.start_again(&launch, context).map_err(|it| it.to_string())?;
         // The owner that asked for the repair keeps its claim.
         let successor = context.monitor().launch.filter(|_| launch.claim.is_some());
         let saved = successor.map(|it| Launch { claim: launch.claim, ..it }.save(&context.places));

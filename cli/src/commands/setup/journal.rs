@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -21,6 +22,8 @@ pub struct Journal {
     pub created_files: BTreeSet<PathBuf>,
     /// Folders that did not exist. They are removed again if they are empty.
     pub created_folders: BTreeSet<PathBuf>,
+    /// What each held before.
+    pub replaced: BTreeMap<PathBuf, String>,
     pub edited: BTreeMap<PathBuf, Edit>,
     pub removed_units: BTreeMap<String, RemovedUnit>,
 }
@@ -35,6 +38,7 @@ pub struct Edit {
 #[derive(Serialize, Deserialize)]
 pub struct RemovedUnit {
     pub text: String,
+    pub mode: u32,
     pub was_enabled: bool,
 }
 
@@ -76,9 +80,22 @@ impl Journal {
         self.save()
     }
 
+    /// Not for a secret, as the old content is kept.
+    pub fn will_replace(&mut self, path: &Path) -> Result<()> {
+        if let (Ok(text), false) = (fs::read_to_string(path), self.created_files.contains(path)) {
+            self.replaced.entry(path.to_owned()).or_insert(text);
+        }
+        self.will_create(path)
+    }
+
     pub fn edit(&mut self, path: &Path, change: impl FnOnce(&str) -> Result<String>) -> Result<()> {
         let before = fs::read_to_string(path).ok();
         let after = change(before.as_deref().unwrap_or_default())?;
+        // A change on top of our own last one still goes back to the user's text.
+        let before = match self.edited.remove(path) {
+            Some(last) if before.as_ref() == Some(&last.after) => last.before,
+            _ => before,
+        };
         self.edited.insert(path.to_owned(), Edit { before, after: after.clone() });
         self.save()?;
         write_file(path, after.as_bytes())
@@ -87,6 +104,7 @@ impl Journal {
     pub fn remove_unit(&mut self, unit: &Unit) -> Result<()> {
         let removed = RemovedUnit {
             text: unit.text().unwrap_or_default(),
+            mode: fs::metadata(&unit.path)?.mode(),
             was_enabled: unit.status().enabled == "enabled",
         };
         self.removed_units.insert(unit.name.clone(), removed);

@@ -1,4 +1,5 @@
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
@@ -6,7 +7,7 @@ use broker::keeper::DAEMON_PROGRAM;
 use policy::registry::Registry;
 use spool::health::{self, Source};
 use spool::text::shown;
-use spool::{Holder, Status, WakeId};
+use spool::{Holder, Spool, Status, WakeId, drop_folder};
 
 use super::Steps;
 use super::journal::Journal;
@@ -30,12 +31,14 @@ pub fn run(context: &Context, steps: &Steps, cancels: bool) -> Result<Output> {
     let has_own_daemon = |it: &Context| {
         it.holder().is_some_and(Holder::serves)
             && health::read(&it.root, places).is_some_and(|it| it.source == Source::Daemon)
+            || health::python_monitor(&it.root, places).is_some()
     };
     let roots = known_roots(context, &Registry::load(places))
         .into_iter()
         .filter(|it| it.2)
         .map(|it| context.at(it.1));
-    let roots: Vec<_> = roots.filter(|it| it.root.path().exists() && !has_own_daemon(it)).collect();
+    let roots: Vec<_> =
+        roots.filter(|it| Spool::open(&it.root).is_ok() && !has_own_daemon(it)).collect();
 
     let active: Vec<_> = roots
         .iter()
@@ -78,13 +81,18 @@ pub fn run(context: &Context, steps: &Steps, cancels: bool) -> Result<Output> {
             supervisor.unit.uninstall(places)
         })?;
     }
-    restore_hooks(context, steps, &journal)?;
+    restore_hooks(steps, &journal)?;
     for file in journal.created_files.iter().filter(|it| it.exists()) {
         steps.take(&format!("remove {}", shown(file)), || remove_file(file).map(drop))?;
     }
+    for (file, text) in journal.replaced.iter().filter(|(it, _)| it.exists()) {
+        steps.take(&format!("put back {}", shown(file)), || write_file(file, text.as_bytes()))?;
+    }
     for (name, removed) in &journal.removed_units {
         steps.take(&format!("put back the Python tool's {name}"), || {
-            write_file(&Unit::named(name, places)?.path, removed.text.as_bytes())?;
+            let path = Unit::named(name, places)?.path;
+            write_file(&path, removed.text.as_bytes())?;
+            fs::set_permissions(path, fs::Permissions::from_mode(removed.mode))?;
             if removed.was_enabled {
                 // Its program may have been uninstalled since, so it is not started.
                 systemd::systemctl(&["daemon-reload"])
@@ -99,7 +107,15 @@ pub fn run(context: &Context, steps: &Steps, cancels: bool) -> Result<Output> {
         journal.discard()?;
     }
     let own = [places.config.clone(), places.state.clone()].into_iter();
-    let kept = roots.iter().map(|it| it.root.path().to_owned()).chain(own).filter(|it| it.exists());
+    let of_root = |it: &Context| {
+        let drop_folders = drop_folder::known(&it.root, &it.cwd).into_iter();
+        Vec::from_iter(
+            [it.root.path().to_owned()]
+                .into_iter()
+                .chain(drop_folders.map(|it| it.path().to_owned())),
+        )
+    };
+    let kept = roots.iter().flat_map(of_root).chain(own).filter(|it| it.exists());
     Ok(kept.fold(Output::default(), |output, path| {
         output.line(format_args!("kept: {}", path.display()))
     }))
@@ -137,19 +153,15 @@ fn withdraw_from_codex(context: &Context) -> Result<()> {
 }
 
 /// Byte for byte if nobody has changed the file since, and else by taking out just our entry.
-fn restore_hooks(context: &Context, steps: &Steps, journal: &Journal) -> Result<()> {
-    let usual = context.places.codex_home.join(config::FILE);
-    let others = journal.edited.keys().filter(|it| **it != usual);
-    for path in [&usual].into_iter().filter(|it| journal.edited.contains_key(*it)).chain(others) {
-        let (Ok(text), Some(edit)) = (fs::read_to_string(path), journal.edited.get(path)) else {
-            continue;
-        };
+fn restore_hooks(steps: &Steps, journal: &Journal) -> Result<()> {
+    for (path, edit) in &journal.edited {
+        let Ok(text) = fs::read_to_string(path) else { continue };
         steps.take(&format!("take the hook out of {}", shown(path)), || match &edit.before {
             _ if text != edit.after => {
                 write_file(path, config::without_hook(path, &text, HOOK_PROGRAM)?.as_bytes())
             }
             Some(before) => write_file(path, before.as_bytes()),
-            None => remove_file(path).map(drop),
+            None => remove_file(&spool::resolve(path)?).map(drop),
         })?;
     }
     Ok(())

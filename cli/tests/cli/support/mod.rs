@@ -1,4 +1,5 @@
 mod daemon;
+mod operator;
 mod process;
 mod transcript;
 mod world;

@@ -36,3 +36,16 @@ terminal() {
 capped() {
     prlimit --as=1073741824 --cpu=20 "$@"
 }
+
+# A git repository with one commit, in the folder $1.
+new_repo() {
+    git init -q "$1"
+    git -C "$1" -c user.name=Example -c user.email=user@example.com commit -q --allow-empty -m Begin
+}
+
+# Puts a copy of the programs into the folder $1 as a package manager does: new files, old names.
+install_into() {
+    mkdir -p "$1"
+    install -t "$1" "$TOP"/bin/codex-wake "$TOP"/bin/codex-waked "$TOP"/bin/codex-wake-hook \
+        "$TOP"/bin/codex-wake-worker
+}

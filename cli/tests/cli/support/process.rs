@@ -5,6 +5,7 @@ use std::process::{Child, ExitStatus};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
+use serde_json::Value;
 
 use super::wait_until;
 
@@ -16,6 +17,10 @@ pub struct Process {
 impl Process {
     pub fn started(child: Child) -> Self {
         Self { pid: child.id().try_into().unwrap(), child: Some(child) }
+    }
+
+    pub fn with_pid(pid: &Value) -> Self {
+        Self { pid: pid.as_i64().unwrap().try_into().unwrap(), child: None }
     }
 
     /// A file of its folder in `/proc`; empty once it is gone.

@@ -211,6 +211,7 @@ impl World {
 
 impl Drop for World {
     fn drop(&mut self) {
+        self.end_detached_daemons(self.namespaces.id());
         // Waiting closes its input, which ends it.
         let _ = self.namespaces.wait();
     }
