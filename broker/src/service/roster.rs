@@ -11,7 +11,7 @@ use policy::registry::{Registry, claimed_worktrees};
 use spool::drop_folder::{self, Notes};
 use spool::health::{self, Health, Mode, Source};
 use spool::text::shown;
-use spool::{Holder, Result, Root, RootLock, Time};
+use spool::{Dir, Holder, Places, Result, Root, RootLock, Time};
 use tracing::{info, warn};
 
 use super::observe::Subject;
@@ -81,6 +81,7 @@ impl Roster {
         }
         let roots =
             BTreeMap::from_iter(roots.into_iter().map(|root| (root.path().to_owned(), root)));
+        roots.values().for_each(|root| forget_dead_python_monitor(root, &settings.places));
         trees.extend(roots.values().map(|root| root.tree().to_owned()));
         trees.retain(|tree| tree.is_dir());
         Self {
@@ -103,6 +104,15 @@ impl Roster {
     /// Every root is served, or is known to be unavailable.
     pub fn is_settled(&self) -> bool {
         self.dormant.iter().all(|it| it.problem.is_some())
+    }
+}
+
+/// Once confined, the broker cannot tell such a monitor from a zombie or a new owner of its pid.
+fn forget_dead_python_monitor(root: &Root, places: &Places) {
+    let health = health::read(root, places).filter(Health::is_pythons);
+    if health.is_some_and(|it| it.keeper().is_running() == Some(false)) {
+        // If it stays, the root waits until the file is old.
+        let _ = Dir::open(&places.monitors()).and_then(|it| it.remove(health::file_name(root)));
     }
 }
 

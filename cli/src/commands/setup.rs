@@ -125,32 +125,21 @@ pub fn run(context: &Context, args: &Args) -> Result<Output> {
     if is_in_repository && !registry.covers(&root) {
         enroll(context, &steps, &mut journal, supervisor::enrolment(&root, &registry))?;
     }
-    let mut is_stale = false;
-    if has_systemd {
-        let mut hardening = None;
-        steps.take(&format!("install {}", shown(&supervisor.unit.path)), || {
-            let installed = supervisor.install()?;
-            (hardening, is_stale) = (Some(installed.0), installed.1);
-            Ok(())
-        })?;
-        hardening.inspect(|it| say(format_args!("hardening: {}", it.describe())));
+    let system_unit = supervisor::system_unit(places)?;
+    if system_unit.is_none() {
+        // A Python monitor has overwritten the health file of any root that both served.
+        start(&supervisor, &steps, has_systemd, args.take_over && !python.is_absent())?;
     }
-    let how = if has_systemd {
-        "start the supervisor"
-    } else {
-        "start the supervisor detached, as there is no systemd user manager"
-    };
-    steps.take(how, || {
-        supervisor.start(has_systemd, is_stale)?;
-        let is_ready = || Holder::of(&root) == Some(Holder::Monitor);
-        if is_in_repository && !(context.activate(&root) || wait_until(PATIENCE, is_ready)) {
-            refuse!(
-                "the supervisor does not serve {}; see `codex-wake supervisor status`",
-                shown(root.path())
-            );
-        }
-        Ok(())
-    })?;
+    let is_ready = || Holder::of(&root) == Some(Holder::Monitor);
+    if is_in_repository
+        && !steps.is_dry
+        && !(context.activate(&root) || wait_until(PATIENCE, is_ready))
+    {
+        refuse!(
+            "the supervisor does not serve {}; see `codex-wake supervisor status`",
+            shown(root.path())
+        );
+    }
 
     let mut notes = Vec::from_iter(diagnosis::path_problems().into_iter().map(|it| it.1));
     if let Err(problem) = context.writable().find_codex(None) {
@@ -167,9 +156,10 @@ pub fn run(context: &Context, args: &Args) -> Result<Output> {
             python.describe()
         ));
     }
-    notes.extend(match has_systemd {
-        true => (!systemd::lingers()).then(|| NO_LINGER.to_owned()),
-        false => Some(format!(
+    notes.extend(match system_unit {
+        Some(unit) => Some(format!("the system's {unit} is the supervisor, so none is installed")),
+        None if has_systemd => (!systemd::lingers()).then(|| NO_LINGER.to_owned()),
+        None => Some(format!(
             "the daemon outlives a logout but not a reboot; add this line with `crontab -e`: {}",
             crontab_line(context)?
         )),
@@ -183,6 +173,25 @@ pub fn run(context: &Context, args: &Args) -> Result<Output> {
         .iter()
         .fold(Output::default(), |output, it| output.line(format_args!("note: {it}")))
         .line(last))
+}
+
+fn start(
+    supervisor: &Supervisor,
+    steps: &Steps,
+    has_systemd: bool,
+    mut is_stale: bool,
+) -> Result<()> {
+    if !has_systemd {
+        let how = "start the supervisor detached, as there is no systemd user manager";
+        return steps.take(how, || supervisor.start(false, is_stale));
+    }
+    steps.take(&format!("install {}", shown(&supervisor.unit.path)), || {
+        let (hardening, has_changed) = supervisor.install()?;
+        is_stale |= has_changed;
+        say(format_args!("hardening: {}", hardening.describe()));
+        Ok(())
+    })?;
+    steps.take("start the supervisor", || supervisor.start(true, is_stale))
 }
 
 fn enroll(

@@ -258,6 +258,11 @@ impl<'a> Diagnosis<'a> {
                 check.problem(Level::Blocked, format!("the monitor has died; run `{next}`"))
             }
             Some(why) => check.problem(Level::Blocked, why),
+            None if health::python_monitor(&self.context.root, &self.context.places).is_some() => {
+                let why =
+                    "the Python tool's monitor has started beside ours, so a wake can arrive twice";
+                check.problem(Level::Blocked, format!("{why}; run `codex-wake setup --take-over`"));
+            }
             None if self.monitor.is_outdated() => {
                 let version = self
                     .monitor

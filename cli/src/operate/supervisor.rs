@@ -64,6 +64,13 @@ pub fn monitor(places: &Places) -> Result<Monitor> {
     Ok(Monitor::inspect(&places.supervisor()?, places, true))
 }
 
+/// The system's unit that runs it, which is root's to start and stop.
+pub fn system_unit(places: &Places) -> Result<Option<String>> {
+    let running = monitor(places)?;
+    let launch = running.launch.filter(|_| running.state == State::Live);
+    Ok(launch.and_then(|it| it.unit).filter(|it| systemd::is_system_unit(it)))
+}
+
 /// The repository's folder name, as far as a unit's name can hold it.
 pub fn slug(tree: &Path) -> String {
     let name = tree.file_name().unwrap_or_default().to_string_lossy().to_lowercase();

@@ -55,6 +55,24 @@ fn a_running_monitor_is_replaced_only_when_told() {
 }
 
 #[test]
+fn a_monitor_that_has_died_holds_nothing_up() {
+    let world = World::with_git();
+    let zombie = python_monitor(&world, "repo");
+    zombie.kill();
+    world.ok("person codex-wake setup");
+    world.settle();
+}
+
+#[test]
+fn a_monitor_that_starts_after_ours_is_found() {
+    let world = World::set_up();
+    let python = python_monitor(&world, "repo");
+    assert_has(&world.run("codex-wake doctor").stderr, "twice; run `codex-wake setup --take-over`");
+    world.ok("person codex-wake setup --take-over; codex-wake monitor check");
+    assert!(python.has_ended());
+}
+
+#[test]
 fn a_unit_that_is_not_running_counts_too() {
     for is_supervisor in [false, true] {
         let world = World::with_git();

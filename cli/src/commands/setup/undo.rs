@@ -17,7 +17,7 @@ use crate::error::{Result, refuse};
 use crate::hook::config;
 use crate::listing;
 use crate::operate::diagnosis::HOOK_PROGRAM;
-use crate::operate::supervisor::Supervisor;
+use crate::operate::supervisor::{self, Supervisor};
 use crate::operate::units::Unit;
 use crate::operate::{remove_file, sibling, systemd, write_file};
 use crate::output::{Output, note};
@@ -75,7 +75,13 @@ pub fn run(context: &Context, steps: &Steps, cancels: bool) -> Result<Output> {
     }
 
     let supervisor = Supervisor::usual(context)?;
-    steps.take("stop the supervisor", || supervisor.stop())?;
+    match supervisor::system_unit(places)? {
+        Some(unit) => note(format_args!(
+            "{unit} is the system's; end it with `{}`",
+            systemd::command_line("disable --now", &unit)
+        )),
+        None => steps.take("stop the supervisor", || supervisor.stop())?,
+    }
     if supervisor.unit.is_ours() {
         steps.take(&format!("remove {}", shown(&supervisor.unit.path)), || {
             supervisor.unit.uninstall(places)
