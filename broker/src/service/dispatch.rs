@@ -205,7 +205,9 @@ impl Dispatchers {
         self.all.values().all(|it| {
             let is_done =
                 it.undecided.is_empty() && it.inspections.is_empty() && it.moving_lane().is_none();
+            // Its wakes get their reason when the loss is heard.
             is_done
+                && !it.link.is_just_lost()
                 && (it.is_away() || it.link.is_settled() && (it.link.is_ready() || !it.has_line()))
         })
     }

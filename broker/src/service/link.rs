@@ -126,6 +126,11 @@ impl<Task: Clone + Serialize, Report: DeserializeOwned, Subject: Clone>
         }
     }
 
+    /// Whether [`Self::hear`] has yet to tell that the worker is gone.
+    pub fn is_just_lost(&self) -> bool {
+        self.lost.is_some()
+    }
+
     pub fn deadline(&self, is_wanted: bool) -> Option<Instant> {
         match &self.running {
             Some(running) => running.answer_by,
