@@ -4,7 +4,7 @@ use std::fs;
 use std::thread::{scope, sleep};
 use std::time::Duration;
 
-use codex_wake_tests::{Lab, Output, Phase, Reply, Run, Status, Wake, wait_until};
+use codex_wake_tests::{Daemon, Lab, Output, Phase, Reply, Run, Status, Wake, wait_until};
 
 const OVERDUE: &[&str] = &["at", "2020-01-01T00:00:00Z"];
 
@@ -48,6 +48,7 @@ fn a_wake_whose_turn_has_begun_cannot_be_cancelled() {
 /// Cancels the wake that `fire` arms and fires, before Codex has answered anything about it.
 fn cancel_in_flight<'lab>(
     lab: &'lab Lab,
+    daemon: &Daemon,
     fire: impl FnOnce() -> Wake<'lab>,
 ) -> (Wake<'lab>, Output) {
     scope(|scope| {
@@ -56,7 +57,10 @@ fn cancel_in_flight<'lab>(
             wake.wait_until("in flight", |record| record.phase() == Some(Phase::Uncertain));
             let mut command = lab.codex_wake(&["cancel", &wake.id]);
             let cancel = scope.spawn(move || command.run());
-            wake.wait_until("cancelled", |record| record.status == Status::Cancelled);
+            // `show` says cancelled as soon as the request is there, before the daemon has it.
+            let stored = lab.wake_root().join(format!("cancelled/{}.json", wake.id));
+            wait_until("the daemon to cancel it", || stored.exists());
+            daemon.wait_until_quiet();
             (wake, cancel)
         });
         (wake, cancel.join().unwrap())
@@ -64,15 +68,15 @@ fn cancel_in_flight<'lab>(
 }
 
 #[test]
-fn a_cancel_waits_for_codex_to_say_whether_it_came_in_time() {
+fn a_cancel_while_codex_is_slow_to_answer_keeps_the_text_from_it() {
     Lab::test(|lab| {
-        let _daemon = lab.daemon();
+        let daemon = lab.daemon();
         let thread = lab.codex().new_thread();
         // The first delivery connects the dispatcher.
         lab.arm(&thread.id, OVERDUE).assert_resumes_once(&thread);
 
         // The question that the daemon asks about a pending wake's thread is still open too.
-        let (wake, cancel) = cancel_in_flight(lab, || {
+        let (wake, cancel) = cancel_in_flight(lab, &daemon, || {
             let wake = lab.arm(&thread.id, &["file", "done"]);
             wait_until("the daemon to see it", || lab.daemon_log().contains(&wake.id));
             fs::write(lab.repo().join("done"), "").unwrap();
@@ -80,10 +84,7 @@ fn a_cancel_waits_for_codex_to_say_whether_it_came_in_time() {
         });
 
         thread.drain();
-        match wake.turns().len() {
-            0 => assert_eq!((cancel.code, cancel.stderr.as_str()), (Some(0), "")),
-            turns => assert_eq!((cancel.code, turns), (Some(2), 1)),
-        }
+        assert_eq!((cancel.code, cancel.stderr.as_str(), wake.turns().len()), (Some(0), "", 0));
     });
 }
 
@@ -91,13 +92,13 @@ fn a_cancel_waits_for_codex_to_say_whether_it_came_in_time() {
 fn wakes_cancelled_in_flight_do_not_hold_up_the_next() {
     Lab::test(|lab| {
         lab.codex().install_hook();
-        let _daemon = lab.daemon_with(&["--ack-timeout", "600"]);
+        let daemon = lab.daemon_with(&["--ack-timeout", "600"]);
         let thread = lab.codex().new_thread();
         lab.arm(&thread.id, OVERDUE).assert_resumes_once(&thread);
 
         // More than the daemon has in flight to one thread at a time.
         for _ in 0..12 {
-            let (wake, cancel) = cancel_in_flight(lab, || lab.arm(&thread.id, OVERDUE));
+            let (wake, cancel) = cancel_in_flight(lab, &daemon, || lab.arm(&thread.id, OVERDUE));
             thread.drain();
             assert_eq!((cancel.code, wake.turns().len()), (Some(0), 0));
         }

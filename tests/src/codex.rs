@@ -10,11 +10,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::control::Page;
-use crate::{Control, Lab, Reply, Run, Thread, ThreadId, programs, wait_until};
+use crate::{Control, Lab, Reply, Run, Server, Thread, ThreadId, programs, wait_until};
 
 #[derive(Clone, Copy, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Sandbox {
+    ReadOnly,
     /// Codex's default in a trusted repository.
     WorkspaceWrite,
     DangerFullAccess,
@@ -58,6 +59,19 @@ impl<'lab> Codex<'lab> {
         let package = self.private_dir("packages/app-server-daemon");
         let installed = self.lab.path("tools").join(programs::codex_package_dir());
         symlink(installed, package.join("current")).expect("a package link");
+    }
+
+    /// Adds a line to a table of the configuration, or with `""` above them all.
+    pub fn set(self, table: &str, line: &str) {
+        let path = self.home().join("config.toml");
+        let config = fs::read_to_string(&path).expect("Codex's configuration");
+        let header = format!("[{table}]\n");
+        let config = match table {
+            "" => format!("{line}\n{config}"),
+            _ if config.contains(&header) => config.replace(&header, &format!("{header}{line}\n")),
+            _ => format!("{config}{header}{line}\n"),
+        };
+        fs::write(path, config).expect("Codex's configuration");
     }
 
     fn private_dir(self, name: &str) -> PathBuf {
@@ -133,6 +147,13 @@ impl<'lab> Codex<'lab> {
         self.start_thread(json!({"cwd": cwd, "sandbox": sandbox}))
     }
 
+    /// Threads that nobody has open. It stops the shared daemon.
+    pub fn closed_threads<const N: usize>(self) -> [Thread<'lab>; N] {
+        let threads = [(); N].map(|()| self.lab.thread(Server::Own, self.new_thread().id));
+        self.stop();
+        threads
+    }
+
     fn start_thread(self, params: Value) -> Thread<'lab> {
         #[derive(Deserialize)]
         struct Started {
@@ -144,7 +165,7 @@ impl<'lab> Codex<'lab> {
         }
         self.start();
         let started: Started = self.connect().call("thread/start", params);
-        let thread = Thread::new(self.lab, started.thread.id);
+        let thread = self.lab.thread(Server::Shared, started.thread.id);
         // Codex stores a thread only from its first turn on.
         thread.ask(&Reply::Say("hello".into()));
         thread

@@ -6,11 +6,12 @@ use std::process::{Child, Command, Stdio};
 use std::thread::sleep;
 use std::time::Duration;
 
+use caps::Capability;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use procfs::process::{Process, Stat, all_processes};
 
-use crate::{Lab, Run, wait_for, wait_until};
+use crate::{Lab, Run, isolation, wait_for, wait_until};
 
 const LOG_FILE: &str = "codex-waked.log";
 
@@ -18,6 +19,7 @@ const LOG_FILE: &str = "codex-waked.log";
 pub enum Role {
     Broker,
     CodexDispatcher,
+    PaneDispatcher,
 }
 
 impl Role {
@@ -25,6 +27,7 @@ impl Role {
         match self {
             Role::Broker => "cw-broker",
             Role::CodexDispatcher => "cw-codex",
+            Role::PaneDispatcher => "cw-pane",
         }
     }
 }
@@ -82,11 +85,13 @@ impl Lab {
 }
 
 impl Daemon {
-    /// The keeper and its live descendants, parents first.
+    /// The keeper and its live descendants, parents first. A minder, with its headless Codex, is
+    /// meant to outlive them and is left out.
     pub fn processes(&self) -> Vec<Stat> {
         let live: Vec<Stat> = all_processes()
             .expect("/proc")
             .filter_map(|process| live_stat(process.ok()?.pid))
+            .filter(|stat| stat.comm != "cw-minder")
             .collect();
         let mut tree = Vec::from_iter(live_stat(self.keeper_pid().as_raw()));
         let mut visited = 0;
@@ -149,6 +154,28 @@ impl Daemon {
         wait_until("the daemon's processes to end", || {
             tree.iter().all(|stat| live_stat(stat.pid).is_none())
         });
+    }
+
+    /// Follows the keeper, and all that it starts from now on, with strace during `body`.
+    /// Returns each system call that failed, as `PID<NAME> call(arguments) = -1 ERROR (why)`.
+    #[track_caller]
+    pub fn failed_calls(&self, lab: &Lab, body: impl FnOnce()) -> String {
+        let (log, messages) = (lab.path("failed-calls.log"), lab.path("strace.err"));
+        let mut strace = lab.command("strace");
+        strace
+            .args(["--follow-forks", "--failed-only", "--decode-pids=comm", "--signal=none"])
+            .args(["-p", &self.keeper_pid().to_string(), "-o"])
+            .arg(&log)
+            .stderr(File::create(&messages).expect("a log file"));
+        // The daemon's processes cannot be traced by their own user.
+        let strace = isolation::with_capability(Capability::CAP_SYS_PTRACE, || strace.spawn());
+        let mut strace = strace.expect("strace");
+        let read = |path| fs::read_to_string(path).expect("strace's log");
+        wait_until("strace to attach", || read(&messages).contains("attached"));
+        body();
+        kill(Pid::from_raw(strace.id().cast_signed()), Signal::SIGTERM).expect("to signal strace");
+        strace.wait().expect("strace to end");
+        read(&log)
     }
 
     fn keeper_pid(&self) -> Pid {

@@ -10,11 +10,12 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::thread;
 use std::time::SystemTime;
 
+use caps::Capability;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::ThreadId;
 use crate::wait::PATIENCE;
+use crate::{Lab, Run, ThreadId, isolation};
 
 /// One call of the model by Codex.
 #[derive(Clone, Debug)]
@@ -46,6 +47,10 @@ pub enum Reply {
     Say(String),
     /// Say this once [`Model::release`] is called, which keeps the turn busy until then.
     Hold(String),
+    /// Send these words as the start of an answer, and end it once [`Model::release`] is called.
+    Stream(String),
+    /// Refuse with this HTTP status.
+    Fail(u16),
     /// Run a shell command in the sandbox.
     Run(String),
     /// Ask the user's approval to run a shell command outside the sandbox.
@@ -58,6 +63,8 @@ impl Reply {
         match self {
             Reply::Say(text) => format!("SAY: {text}"),
             Reply::Hold(text) => format!("HOLD: {text}"),
+            Reply::Stream(text) => format!("STREAM: {text}"),
+            Reply::Fail(status) => format!("FAIL: {status}"),
             Reply::Run(command) => format!("RUN: {command}"),
             Reply::Escalate(command) => format!("ESCALATE: {command}"),
         }
@@ -68,27 +75,28 @@ impl Reply {
         let reply = match verb {
             "SAY" => Reply::Say,
             "HOLD" => Reply::Hold,
+            "STREAM" => Reply::Stream,
+            "FAIL" => return text.parse().ok().map(Reply::Fail),
             "RUN" => Reply::Run,
             "ESCALATE" => Reply::Escalate,
             _ => return None,
         };
         Some(reply(text.to_owned()))
     }
+}
 
-    fn output_item(&self, serial: usize) -> Value {
-        let shell_call = |arguments: Value| {
-            json!({"type": "function_call", "name": "exec_command",
-                "call_id": format!("call_{serial}"), "arguments": arguments.to_string()})
-        };
-        match self {
-            Reply::Say(text) | Reply::Hold(text) => json!({
-                "type": "message", "role": "assistant", "id": format!("msg_{serial}"),
-                "content": [{"type": "output_text", "text": text}]}),
-            Reply::Run(command) => shell_call(json!({"cmd": command, "yield_time_ms": 30_000})),
-            Reply::Escalate(command) => shell_call(json!({"cmd": command,
-                "sandbox_permissions": "require_escalated", "justification": "May I run this?"})),
-        }
-    }
+fn message(serial: usize, text: &str) -> Value {
+    json!({"type": "message", "role": "assistant", "id": format!("msg_{serial}"),
+        "content": [{"type": "output_text", "text": text}]})
+}
+
+fn shell_call(serial: usize, arguments: &Value) -> Value {
+    json!({"type": "function_call", "name": "exec_command",
+        "call_id": format!("call_{serial}"), "arguments": arguments.to_string()})
+}
+
+fn events(events: &[Value]) -> String {
+    events.iter().map(|event| format!("data: {event}\n\n")).collect()
 }
 
 type WakeScript = Box<dyn Fn(&Request) -> Reply + Send>;
@@ -106,6 +114,22 @@ pub struct Model {
     address: SocketAddr,
     state: Arc<Mutex<State>>,
     changed: Arc<Condvar>,
+}
+
+impl Lab {
+    /// Makes the model unreachable during `body`, as it is just after a suspend.
+    pub fn while_offline<T>(&self, body: impl FnOnce() -> T) -> T {
+        let change_address = |verb: &str| {
+            let script = format!("PATH=$PATH:/usr/sbin:/sbin ip address {verb} 127.0.0.1/8 dev lo");
+            let mut ip = self.command("sh");
+            ip.args(["-c", &script]);
+            isolation::with_capability(Capability::CAP_NET_ADMIN, || ip.run()).success();
+        };
+        change_address("delete");
+        let result = body();
+        change_address("add");
+        result
+    }
 }
 
 impl Model {
@@ -175,14 +199,45 @@ impl Model {
         let mut text = String::from(
             "HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nConnection: close\r\n\r\n",
         );
-        for event in [
-            json!({"type": "response.created", "response": response}),
-            json!({"type": "response.output_item.done", "item": reply.output_item(serial)}),
+        text += &events(&[json!({"type": "response.created", "response": response})]);
+        let item = match reply {
+            Reply::Say(words) => message(serial, &words),
+            Reply::Hold(words) => {
+                self.wait_for_release(serial);
+                message(serial, &words)
+            }
+            Reply::Stream(words) => {
+                // Codex draws an answer line by line.
+                let words = format!("{words}\n\n");
+                text += &events(&[
+                    json!({"type": "response.output_item.added", "item": message(serial, "")}),
+                    json!({"type": "response.output_text.delta", "delta": words}),
+                ]);
+                stream.write_all(std::mem::take(&mut text).as_bytes())?;
+                self.wait_for_release(serial);
+                message(serial, &words)
+            }
+            Reply::Fail(status) => {
+                return write!(stream, "HTTP/1.1 {status} No\r\nContent-Length: 0\r\n\r\n");
+            }
+            Reply::Run(command) => {
+                shell_call(serial, &json!({"cmd": command, "yield_time_ms": 30_000}))
+            }
+            Reply::Escalate(command) => shell_call(
+                serial,
+                &json!({"cmd": command, "sandbox_permissions": "require_escalated",
+                    "justification": "May I run this?"}),
+            ),
+        };
+        text += &events(&[
+            json!({"type": "response.output_item.done", "item": item}),
             json!({"type": "response.completed", "response": response}),
-        ] {
-            text += &format!("data: {event}\n\n");
-        }
+        ]);
         stream.write_all(text.as_bytes())
+    }
+
+    fn wait_for_release(&self, serial: usize) {
+        drop(self.changed.wait_while(self.state(), |state| state.released < serial));
     }
 
     fn answer(&self, request: Request) -> (usize, Reply) {
@@ -196,9 +251,6 @@ impl Model {
         state.requests.push(request);
         let serial = state.requests.len();
         self.changed.notify_all();
-        if let Reply::Hold(_) = reply {
-            drop(self.changed.wait_while(state, |s| s.released < serial));
-        }
         (serial, reply)
     }
 }

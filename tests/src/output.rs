@@ -17,6 +17,12 @@ impl Output {
         assert_eq!(self.code, Some(0), "{self:#?}");
         self.stdout
     }
+
+    /// The standard output as JSON, whatever the exit status.
+    #[track_caller]
+    pub fn json(&self) -> serde_json::Value {
+        serde_json::from_str(&self.stdout).unwrap_or_else(|error| panic!("{error} in {self:#?}"))
+    }
 }
 
 pub trait Run {

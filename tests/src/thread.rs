@@ -1,14 +1,16 @@
 //! A Codex thread, as seen and driven through the control socket.
 
 use std::ffi::OsStr;
-use std::fmt;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::{fmt, fs};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::control::Page;
-use crate::{Lab, Output, Reply, Request, wait_until};
+use crate::{Lab, Output, Reply, Request, Run, wait_until};
 
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 pub struct ThreadId(String);
@@ -16,6 +18,10 @@ pub struct ThreadId(String);
 impl ThreadId {
     pub fn new(uuid: &str) -> ThreadId {
         ThreadId(uuid.to_owned())
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
     }
 }
 
@@ -36,6 +42,8 @@ impl fmt::Display for ThreadId {
 pub enum ThreadStatus {
     NotLoaded,
     Idle,
+    /// Idle, after a turn that failed.
+    SystemError,
     Active {
         #[serde(rename = "activeFlags")]
         flags: Vec<String>,
@@ -51,17 +59,29 @@ pub enum TurnStatus {
     Failed,
 }
 
+/// The app-server that runs a thread.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Server {
+    /// Codex's shared daemon.
+    Shared,
+    /// One that the lab cannot ask: a TUI's own, or a headless one.
+    Own,
+}
+
 #[derive(Clone)]
 pub struct Thread<'lab> {
     lab: &'lab Lab,
+    server: Server,
     pub id: ThreadId,
 }
 
-impl<'lab> Thread<'lab> {
-    pub(crate) fn new(lab: &'lab Lab, id: ThreadId) -> Self {
-        Thread { lab, id }
+impl Lab {
+    pub fn thread(&self, server: Server, id: ThreadId) -> Thread<'_> {
+        Thread { lab: self, server, id }
     }
+}
 
+impl<'lab> Thread<'lab> {
     /// A connection of its own each time, so that the lab never keeps a thread loaded.
     #[track_caller]
     fn call<T: DeserializeOwned>(&self, method: &str, mut params: Value) -> T {
@@ -87,7 +107,29 @@ impl<'lab> Thread<'lab> {
 
     #[track_caller]
     pub fn wait_until_idle(&self) {
-        wait_until("the turn to end", || self.status() == ThreadStatus::Idle);
+        wait_until("the turn to end", || match self.server {
+            Server::Shared => self.status() == ThreadStatus::Idle,
+            Server::Own => !self.is_recorded_mid_turn(),
+        });
+    }
+
+    fn is_recorded_mid_turn(&self) -> bool {
+        let rollout = fs::read_to_string(self.rollout()).expect("a rollout");
+        let last = |event: &str| rollout.rfind(&format!(r#""type":"{event}""#));
+        last("task_started") > last("task_complete").max(last("turn_aborted"))
+    }
+
+    fn rollout(&self) -> PathBuf {
+        let mut find = self.lab.command("find");
+        find.arg(self.lab.codex().home()).args(["-name", &format!("rollout-*{}.jsonl", self.id)]);
+        find.run().success().trim_end().into()
+    }
+
+    /// Whether any Codex process has the thread, and so keeps the others from it.
+    pub fn is_held(&self) -> bool {
+        let lock = self.lab.codex().home().join(format!("thread-writer-locks/{}.lock", self.id));
+        let locks = procfs::locks().expect("/proc/locks");
+        lock.metadata().is_ok_and(|file| locks.iter().any(|lock| lock.inode == file.ino()))
     }
 
     /// How each turn went, oldest first.

@@ -20,6 +20,32 @@ pub struct Record {
     pub delivery: Option<Delivery>,
     pub dispatch_result: Option<DispatchResult>,
     pub events: Vec<Event>,
+    pub attempts: u32,
+    pub last_error: Option<String>,
+    pub route_selection: Option<RouteSelection>,
+    pub visibility_result: Option<Visibility>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct RouteSelection {
+    pub outcome: String,
+    pub captured_pane: Option<String>,
+    pub selected_pane: Option<String>,
+    pub tmux_resolution_error: Option<String>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Visibility {
+    pub classification: String,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
+#[serde(rename_all = "lowercase")]
+pub enum Route {
+    Daemon,
+    Pane,
+    Queue,
+    Headless,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
@@ -30,6 +56,7 @@ pub enum Status {
     Submitted,
     Failed,
     Cancelled,
+    Expired,
 }
 
 #[derive(Debug, Deserialize)]
@@ -52,6 +79,8 @@ pub struct Delivery {
     pub phase: Phase,
     pub note: Option<String>,
     pub outcome: Option<String>,
+    pub route: Option<Route>,
+    pub declined_approvals: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
@@ -80,6 +109,10 @@ pub struct Event {
 impl Record {
     pub fn phase(&self) -> Option<Phase> {
         Some(self.delivery.as_ref()?.phase)
+    }
+
+    pub fn route(&self) -> Option<Route> {
+        self.delivery.as_ref()?.route
     }
 
     /// Why the delivery is where it is.
@@ -145,11 +178,34 @@ impl<'lab> Wake<'lab> {
         turn
     }
 
+    /// Waits for the woken turn to end, and checks that it was the only one, in `thread`, and that
+    /// no copy is left in the queue. That takes the shared daemon, which it starts.
+    #[track_caller]
+    pub fn assert_arrives_once(&self, thread: &Thread, route: Route) -> Record {
+        assert_eq!(self.wait_for_turn().thread, thread.id, "it woke another thread");
+        let record = self.wait_until("over", |record| record.outcome().is_some());
+        assert_eq!((record.status, record.route()), (Status::Submitted, Some(route)));
+        assert_eq!(record.outcome(), Some("completed"));
+        self.lab.codex().start();
+        assert!(!thread.queue().contains(&self.id), "a copy is still queued");
+        assert_eq!(self.turns().len(), 1, "turns of {}", self.id);
+        record
+    }
+
+    /// What `codex-wake list` says of it: its row, and any note.
+    #[track_caller]
+    pub fn listed(&self) -> String {
+        let list = self.lab.codex_wake(&["list"]).run();
+        let is_of_it =
+            |line: &&str| ["\t", ":"].iter().any(|end| line.contains(&(self.id.clone() + end)));
+        Vec::from_iter(list.stdout.lines().chain(list.stderr.lines()).filter(is_of_it)).join("\n")
+    }
+
     fn opens(&self, request: &Request) -> bool {
         request.wake_id() == Some(&self.id) && request.tool_output.is_none()
     }
 
-    fn show(&self) -> Output {
+    pub fn show(&self) -> Output {
         self.lab.codex_wake(&["show", &self.id]).run()
     }
 }

@@ -2,6 +2,7 @@
 //! whenever they may not have, the courier takes a [reading](super::reading).
 
 use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -86,6 +87,8 @@ pub struct Courier {
     /// The server is our own, and its minder declines every approval.
     is_headless: bool,
     signals: UnboundedReceiver<Signal>,
+    /// Signals that have been looked at ahead of their turn.
+    previewed: VecDeque<Signal>,
     shared: Rc<Shared>,
 }
 
@@ -99,15 +102,15 @@ pub fn hire(thread: ThreadId, rpc: Rpc, is_headless: bool) -> (Desk, Courier) {
     let (sender, signals) = mpsc::unbounded();
     let shared = Rc::<Shared>::default();
     let desk = Desk { signals: sender, shared: shared.clone() };
-    let (jobs, is_subscribed) = (Vec::new(), false);
-    (desk, Courier { thread, rpc, jobs, is_subscribed, is_headless, signals, shared })
+    let (jobs, is_subscribed, previewed) = (Vec::new(), false, VecDeque::new());
+    (desk, Courier { thread, rpc, jobs, is_subscribed, is_headless, signals, previewed, shared })
 }
 
 impl Courier {
     /// Ends when there is no work left.
     pub async fn run(mut self) {
         loop {
-            let signal = match self.signals.next().now_or_never().flatten() {
+            let signal = match self.previewed.pop_front().or_else(|| self.arrived()) {
                 Some(signal) => signal,
                 None if self.jobs.is_empty() && self.is_subscribed => {
                     // A subscriber keeps the thread loaded.
@@ -129,6 +132,28 @@ impl Courier {
                 Signal::Alarm => self.survey().await,
             }
         }
+    }
+
+    fn arrived(&mut self) -> Option<Signal> {
+        self.signals.next().now_or_never().flatten()
+    }
+
+    /// Takes out the errand, if one has come, that withdraws the text which this one is to add.
+    fn take_withdrawal(&mut self, of: &Errand) -> Option<Ticket> {
+        while let Some(signal) = self.arrived() {
+            self.previewed.push_back(signal);
+        }
+        let (place, ticket) =
+            self.previewed.iter().enumerate().find_map(|(place, it)| match it {
+                Signal::Start(ticket, it)
+                    if it.goal == Goal::Withdraw && it.prompt == of.prompt =>
+                {
+                    Some((place, *ticket))
+                }
+                _ => None,
+            })?;
+        self.previewed.remove(place);
+        Some(ticket)
     }
 
     pub fn look_again_in(&self, wait: Duration) {
@@ -228,6 +253,11 @@ impl Courier {
         };
         if let Some(report) = not_added {
             self.report(ticket, report);
+            return Ok(());
+        }
+        // Loading a thread can take seconds, and an idle one would start the text at once.
+        if let Some(withdrawal) = self.take_withdrawal(errand) {
+            self.report(withdrawal, CodexReport::Progress(Progress::Absent));
             return Ok(());
         }
         match self.rpc.add(&self.thread, errand.prompt.id.as_str(), &errand.prompt.text()).await {
