@@ -3,12 +3,16 @@
 use std::collections::{BTreeMap, HashMap};
 use std::fs;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use nix::sys::stat::{major, makedev, minor};
 use procfs::process::Stat;
 use procfs::{FromRead, LockKind, LockType};
 use spool::{Places, ThreadId};
+
+pub fn lock_file(codex_home: &Path, thread: &ThreadId) -> PathBuf {
+    Places::writer_locks(codex_home).join(format!("{thread}.lock"))
+}
 
 #[derive(Debug, Default)]
 pub struct Owners(BTreeMap<ThreadId, i32>);

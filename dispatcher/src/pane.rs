@@ -21,7 +21,7 @@ use spool::{Places, Route, ThreadId, Time};
 
 use self::screen::{Rule, Screen};
 use self::tmux::{Pane, Tmux};
-use crate::owner::{Owners, Process};
+use crate::owner::{Owners, Process, lock_file};
 use crate::{Link, Result, rollout};
 
 const TMUX_PATIENCE: Duration = Duration::from_secs(1);
@@ -70,6 +70,8 @@ pub fn serve(broker: &Link, mut typist: Typist) -> Result<()> {
 pub fn verdict(pane: &Pane, screen: &Screen) -> Rule {
     match (tmux_objection(pane, screen), screen.verdict()) {
         (Some(Rule::CursorElsewhere), rule) if !rule.is_safe() => rule,
+        // A transcript that is scrolled up hides every sign of a streaming answer.
+        (None, Rule::IdleComposer) if pane.title_spins() => Rule::TurnRunning,
         (objection, rule) => objection.unwrap_or(rule),
     }
 }
@@ -150,8 +152,9 @@ impl Typist {
             return Ok(CodexReport::OutOfReach(facts));
         }
         self.last_paste.retain(|_, at| at.elapsed() < AFTER_PASTE);
+        let lock = lock_file(&self.codex_home, &errand.thread);
         if self.last_paste.contains_key(&errand.thread)
-            || rollout.as_deref().and_then(rollout::is_mid_turn) == Some(true)
+            || rollout.and_then(|it| rollout::is_mid_turn(&it, &lock)) == Some(true)
         {
             return Err(refuse(&Rule::TurnRunning));
         }

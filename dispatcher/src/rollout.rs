@@ -134,8 +134,13 @@ pub fn recorded_facts(path: &Path) -> Option<ThreadFacts> {
     Some(settings.facts(settings.cwd.clone()?))
 }
 
-/// Whether the last turn that began has not ended.
-pub fn is_mid_turn(path: &Path) -> Option<bool> {
+/// Whether the last turn that began has not ended. A killed Codex writes no end, but the next one
+/// to load the thread makes its `lock` file anew.
+pub fn is_mid_turn(path: &Path, lock: &Path) -> Option<bool> {
+    let modified = |path| fs::metadata(path).and_then(|it| it.modified()).ok();
+    if Some(modified(path)?) < modified(lock) {
+        return Some(false);
+    }
     search_tail(path, last_turn_event)
 }
 

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use dispatcher::codex::protocol::Status;
 use dispatcher::owner::Process;
-use dispatcher::pane::tmux::Pane;
+use dispatcher::pane::tmux::{Pane, is_spinner};
 
 use super::{Activity, Attachment, Binding, Evidence, Owner, Session};
 
@@ -93,7 +93,7 @@ fn matches(sessions: &[Session], pane: &Pane, client: &Process) -> (Vec<usize>, 
 
 /// A title is `[spinner or request] name | project`.
 fn thread_name(title: &str) -> &str {
-    let title = title.trim().trim_start_matches(|c| ('\u{2800}'..='\u{28ff}').contains(&c));
+    let title = title.trim().trim_start_matches(is_spinner);
     let title = title.split_once("Action Required | ").map_or(title, |(_, rest)| rest);
     title.split(" | ").next().unwrap_or(title).trim()
 }
@@ -101,13 +101,15 @@ fn thread_name(title: &str) -> &str {
 /// The shared daemon keeps a thread for a minute after its TUI has exited.
 fn mark_departed(sessions: &mut [Session], tuis: &[Process], accounted_for: &BTreeSet<i32>) {
     let is_free = |tui: &&Process| {
-        !accounted_for.contains(&tui.pid()) && !sessions.iter().any(|it| is_held_by(it, tui))
+        tui.is_in_foreground()
+            && !accounted_for.contains(&tui.pid())
+            && !sessions.iter().any(|it| is_held_by(it, tui))
     };
     let has_free_tui = tuis.iter().any(|tui| is_free(&tui));
     for session in sessions.iter_mut().filter(|it| it.attachments.is_empty()) {
         if session.is_of_tui && session.activity == Activity::Idle && !has_free_tui {
             session.activity = Activity::Gone;
-            session.warnings.push("no TUI shows this thread, and Codex will unload it");
+            session.warnings.push("no TUI shows this thread: its own has exited or is suspended");
         } else if tuis.iter().any(|tui| is_held_by(session, tui) && !tui.is_in_foreground()) {
             session.activity = Activity::Gone;
             session.warnings.push("its TUI is suspended; `fg` brings it back");

@@ -10,7 +10,7 @@ use std::{env, fs, thread};
 use dispatcher::codex::protocol::{Status, Thread};
 use dispatcher::codex::{self, Client};
 use dispatcher::headless::Server;
-use dispatcher::owner::{Owners, Process};
+use dispatcher::owner::{Owners, Process, lock_file};
 use dispatcher::pane::tmux::{Pane, Tmux};
 use dispatcher::rollout::{self, Header, Settings};
 use futures::future::join_all;
@@ -223,12 +223,14 @@ fn unserved_threads(home: &Path, locked: &[(&ThreadId, i32)]) -> Vec<Session> {
             owner: Some(Owner::Process { pid: *pid }),
             ..Session::unknown()
         };
-        session.set_status(match path.map(|path| rollout::is_mid_turn(path)) {
-            Some(Some(true)) => Status::Active { active_flags: Vec::new() },
-            Some(None) => Status::Unknown,
-            // It has had no turn yet.
-            Some(Some(false)) | None => Status::Idle,
-        });
+        session.set_status(
+            match path.map(|path| rollout::is_mid_turn(path, &lock_file(home, thread))) {
+                Some(Some(true)) => Status::Active { active_flags: Vec::new() },
+                Some(None) => Status::Unknown,
+                // It has had no turn yet.
+                Some(Some(false)) | None => Status::Idle,
+            },
+        );
         session
     };
     locked.iter().map(session).collect()

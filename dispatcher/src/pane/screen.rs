@@ -17,6 +17,8 @@ use std::fmt;
 use vte::{Params, Parser, Perform};
 
 const PROMPT_MARK: char = '›';
+/// A side chat has another, and can look the same in all else.
+const PLACEHOLDER: &str = "Ask Codex to do anything";
 const NARROWEST: usize = 20;
 const MOST_FOOTER_ROWS: usize = 8;
 /// What an idle composer offers. Every other mode swaps at least one of these for its own.
@@ -31,6 +33,7 @@ const REMARKS: &[&str] = &[
     "#% context left",
     "Plan mode",
     "Plan mode (shift+tab to cycle)",
+    "^/ for side",
     "NORMAL",
     "INSERT",
 ];
@@ -68,7 +71,9 @@ impl Rule {
                 ("no_composer", "no composer is in view: a dialog, a picker or another program")
             }
             Self::ComposerNotEmpty => ("composer_not_empty", "the composer holds a draft"),
-            Self::ComposerInactive => ("composer_inactive", "the composer is not taking a prompt"),
+            Self::ComposerInactive => {
+                ("composer_inactive", "the composer is not taking a prompt for its thread")
+            }
             Self::TurnRunning => ("turn_running", "a turn is running"),
             Self::UnknownHints => ("unknown_hints", "the footer is not that of an idle composer"),
             Self::DeadPane => ("dead_pane", "the pane's program has ended"),
@@ -187,6 +192,11 @@ impl Screen {
         match composer {
             _ if !self.is_active(frame) => Rule::ComposerInactive,
             [row] if is_placeholder(row) => match () {
+                () if !PLACEHOLDER
+                    .starts_with(row.text().trim_start_matches(PROMPT_MARK).trim()) =>
+                {
+                    Rule::ComposerInactive
+                }
                 () if self.shows_status(frame) || hints.contains("to interrupt") => {
                     Rule::TurnRunning
                 }
@@ -240,8 +250,10 @@ fn without_blanks(text: &str) -> impl Iterator<Item = char> {
 }
 
 fn are_idle_hints(row: &str) -> bool {
+    // In a narrow pane, only one space is left before the warnings.
+    let row = row.replace('⚠', "  ⚠");
     let mut parts =
-        row.split("  ").flat_map(|it| it.split(" · ")).map(str::trim).filter(|it| !it.is_empty());
+        row.split(" · ").flat_map(|it| it.split("  ")).map(str::trim).filter(|it| !it.is_empty());
     let is_remark = |part: &str| {
         let mut shape: Vec<_> =
             part.chars().map(|c| if c.is_ascii_digit() { '#' } else { c }).collect();
@@ -262,7 +274,7 @@ struct Reader {
 
 impl Perform for Reader {
     fn print(&mut self, c: char) {
-        self.row.0.push((c, self.style));
+        self.row.0.push((if c.is_whitespace() { ' ' } else { c }, self.style));
     }
 
     fn execute(&mut self, byte: u8) {

@@ -122,11 +122,20 @@ impl Pane {
         here.next().filter(|_| here.next().is_none())
     }
 
+    /// Codex starts its title with a braille spinner during a turn, unless it is set not to.
+    pub fn title_spins(&self) -> bool {
+        self.title.starts_with(is_spinner)
+    }
+
     /// Codex can be set to put the start of the thread's id in its title.
     pub fn title_names(&self, thread: &spool::ThreadId) -> bool {
         let mut parts = self.title.split([' ', '|']).map(|part| part.trim_end_matches(['.', '…']));
         parts.any(|part| part.len() >= 24 && thread.as_str().starts_with(part))
     }
+}
+
+pub fn is_spinner(c: char) -> bool {
+    ('\u{2800}'..='\u{28ff}').contains(&c)
 }
 
 #[derive(Clone, Debug)]
