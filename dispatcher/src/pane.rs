@@ -27,8 +27,10 @@ use crate::{Link, Result, rollout};
 const TMUX_PATIENCE: Duration = Duration::from_secs(1);
 /// How long Codex may take to draw a paste, or to take it.
 const DRAWING: Duration = Duration::from_millis(700);
+/// Codex moves its cursor about while it draws, and shows a turn for a moment after its end.
+const REDRAWING: Duration = Duration::from_millis(400);
 const GLANCE: Duration = Duration::from_millis(8);
-const ENTER_TRIES: usize = 3;
+const ENTER_TRIES: usize = 4;
 /// Until the screen and the rollout are sure to show the turn that our last paste began.
 const AFTER_PASTE: Duration = Duration::from_secs(2);
 /// A person who pressed a key this recently may have another on its way.
@@ -160,26 +162,7 @@ impl Typist {
         }
 
         let text = errand.prompt.text();
-        let (pane, screen) = tmux.look(pane.id).map_err(|error| refuse(&error))?;
-        // An earlier attempt may have got as far as the paste. It is never pasted a second time.
-        if !is_ready_to_submit(&pane, &screen, &text) {
-            match verdict(&pane, &screen) {
-                Rule::IdleComposer
-                    if Time::now().seconds() - pane.last_key_at <= TYPING_SECONDS =>
-                {
-                    return Err(refuse(&Rule::PersonTyping));
-                }
-                Rule::IdleComposer if !fits(&text, &pane) => {
-                    return Err(refuse(&"the pane is too small to show the whole prompt"));
-                }
-                Rule::IdleComposer => {}
-                rule => return Err(refuse(&rule)),
-            }
-            // If tmux fails here, the text may be in the pane all the same.
-            if tmux.paste(&pane, &text).is_ok_and(|has_pasted| !has_pasted) {
-                return Err(refuse(&"the pane changed just before the paste"));
-            }
-        }
+        let screen = paste(&tmux, pane.id, &text).map_err(|reason| refuse(&reason))?;
         self.last_paste.insert(errand.thread.clone(), Instant::now());
         let marker = format!("{ID_MARKER}{}", errand.prompt.id);
         let glimpse = |screen: &Screen| Glimpse {
@@ -222,8 +205,45 @@ impl Typist {
     }
 }
 
+/// Returns the screen as it was before. An error means that no key was sent.
+fn paste(tmux: &Tmux, id: PaneId, text: &str) -> std::result::Result<Screen, String> {
+    let started = Instant::now();
+    loop {
+        let (pane, screen) = tmux.look(id).map_err(|error| error.to_string())?;
+        // An earlier attempt may have got as far as the paste. It is never pasted a second time.
+        if is_ready_to_submit(&pane, &screen, text) {
+            return Ok(screen);
+        }
+        let passing = match verdict(&pane, &screen) {
+            Rule::IdleComposer if is_being_typed_in(&pane) => {
+                return Err(Rule::PersonTyping.to_string());
+            }
+            Rule::IdleComposer if !fits(text, &pane) => {
+                return Err("the pane is too small to show the whole prompt".to_owned());
+            }
+            Rule::IdleComposer => match tmux.paste(&pane, text) {
+                Ok(false) => "the pane changed just before the paste".to_owned(),
+                // If tmux failed, the text may be in the pane all the same.
+                Ok(true) | Err(_) => return Ok(screen),
+            },
+            rule @ (Rule::CursorElsewhere | Rule::TurnRunning) => rule.to_string(),
+            rule => return Err(rule.to_string()),
+        };
+        if started.elapsed() > REDRAWING {
+            return Err(passing);
+        }
+        sleep(GLANCE);
+    }
+}
+
+fn is_being_typed_in(pane: &Pane) -> bool {
+    Time::now().seconds() - pane.last_key_at <= TYPING_SECONDS
+}
+
 fn is_ready_to_submit(pane: &Pane, screen: &Screen, text: &str) -> bool {
-    tmux_objection(pane, screen).is_none() && screen.is_ready_to_submit(text)
+    tmux_objection(pane, screen).is_none()
+        && !is_being_typed_in(pane)
+        && screen.is_ready_to_submit(text)
 }
 
 /// A composer that has to scroll cannot be checked before Enter.
@@ -254,8 +274,10 @@ fn submit(tmux: &Tmux, id: PaneId, codex: &Process, text: &str, marker: &str) ->
         if !is_still_there || !is_ready_to_submit(&pane, &screen, text) {
             break;
         }
-        tmux.press_enter(&pane)?;
-        (pane, screen) = wait_until(&|_, screen| screen.transcript_shows(marker))?;
+        (pane, screen) = match tmux.press_enter(&pane)? {
+            true => wait_until(&|_, screen| screen.transcript_shows(marker))?,
+            false => wait_until(&|pane, screen| is_ready_to_submit(pane, screen, text))?,
+        };
     }
     Ok(screen)
 }

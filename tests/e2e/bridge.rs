@@ -82,7 +82,9 @@ fn walk_the_lifecycle(lab: &Lab, unload: impl Fn(&Thread)) {
 
     // Nothing else is writable.
     task.send(&Reply::Run("touch ../outside".into()));
-    assert_eq!(task.read_when("idle", &["--limit", "2"])["items"][0]["exit_code"], 1);
+    assert_eq!(texts(&task.read_when("idle", &["--limit", "1"])), ["ok"]);
+    let refusal = lab.model().requests().pop().unwrap().tool_output.unwrap();
+    assert!(refusal.contains("Read-only"), "{refusal}");
 
     // Stopping. An interrupt pauses the queue, which must not hold up the next message.
     assert_eq!(task.call("interrupt", &[])["interrupted"], false);

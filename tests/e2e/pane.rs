@@ -2,6 +2,7 @@
 //! the queue, which it looks at about every ten seconds.
 
 use std::fs;
+use std::time::{Duration, UNIX_EPOCH};
 
 use codex_wake_tests::TurnStatus::Completed;
 use codex_wake_tests::{
@@ -87,6 +88,57 @@ fn wakes_that_fire_together_do_not_share_a_paste() {
             assert_eq!(wake.wait_for_turn().prompt.matches("WAKE_TRIGGER_ID").count(), 1);
         }
         assert_eq!(thread.turns(), [Completed; 4]);
+    });
+}
+
+#[test]
+fn a_pane_that_changes_just_before_the_paste_is_looked_at_again() {
+    Lab::test(|lab| {
+        let _daemon = lab.daemon();
+        let tui = lab.embedded_tui();
+        let (thread, wake) = arm(lab, &tui);
+        // The first paste finds the pane in copy mode, which ends at the next look.
+        let enter = "copy-mode -t %0 ; set-hook -gu after-set-buffer";
+        lab.tmux(&["set-hook", "-g", "after-set-buffer", enter]);
+        let leave = "if -F -t %0 '#{pane_in_mode}' 'send -X -t %0 cancel ; set -g @left yes'";
+        lab.tmux(&["set-hook", "-g", "after-capture-pane", leave]);
+
+        fire(lab);
+
+        wake.assert_arrives_once(&thread, Route::Pane);
+        assert_eq!(tui.display("#{@left}"), "yes");
+    });
+}
+
+#[test]
+fn a_key_pressed_between_the_paste_and_its_enter_is_not_submitted() {
+    Lab::test(|lab| {
+        let _daemon = lab.daemon_with(&["--ack-timeout", "1"]);
+        let tui = lab.embedded_tui();
+        let (thread, wake) = arm(lab, &tui);
+        let keyboard = lab.new_pane(&["env", "-u", "TMUX", "tmux", "attach", "-t", &tui.pane]);
+        wait_until("a person who is only watching", || {
+            let last_key = Duration::from_secs(tui.display("#{session_activity}").parse().unwrap());
+            let is_old = UNIX_EPOCH.elapsed().unwrap() > last_key + Duration::from_secs(3);
+            is_old && tui.display("#{session_attached}") == "1"
+        });
+        // The paste returns only once tmux has had the keys, which Codex may not have drawn yet.
+        let before = tui.display("#{session_activity}");
+        let wait = format!(
+            "while [ $(tmux display -pt %0 \"#{{session_activity}}\") = {before} ]; do :; done"
+        );
+        fs::write(lab.path("wait"), wait).unwrap();
+        let types = format!(
+            "send-keys -t {keyboard} -l ' half a thought' ; run 'sh {}'",
+            lab.path("wait").display()
+        );
+        lab.tmux(&["set-hook", "-g", "after-paste-buffer", &types]);
+
+        fire(lab);
+
+        wake.assert_arrives_once(&thread, Route::Queue);
+        assert!(!wake.wait_for_turn().prompt.contains("half a thought"));
+        assert_eq!(tui.screen().matches("half a thought").count(), 1);
     });
 }
 

@@ -23,6 +23,8 @@ use crate::owner::Process;
 
 /// Far more than the largest screen, or the list of thousands of panes.
 const MOST_OUTPUT: usize = 16 << 20;
+const LAST_KEY_AT: &str =
+    "?#{&&:#{session_attached},#{&&:#{window_active},#{pane_active}}},#{session_activity},0";
 const FIELDS: [&str; 20] = [
     "pane_id",
     "pane_pid",
@@ -43,7 +45,7 @@ const FIELDS: [&str; 20] = [
     "window_id",
     "window_index",
     "window_name",
-    "?#{&&:#{session_attached},#{&&:#{window_active},#{pane_active}}},#{session_activity},0",
+    LAST_KEY_AT,
 ];
 
 #[derive(Clone, Debug)]
@@ -200,8 +202,8 @@ impl Tmux {
         }
     }
 
-    /// Pastes only if the pane is still as it was seen, in one step of the server. A key pressed
-    /// since moves the cursor, and a dialog hides it. Returns whether it pasted.
+    /// Pastes only if the pane is still as it was seen, in one step of the server. That sees a
+    /// key before Codex has drawn it, and a dialog hides the cursor. Returns whether it pasted.
     pub fn paste(&self, seen: &Pane, text: &str) -> Result<bool> {
         self.send(seen, text, "-p")
     }
@@ -216,7 +218,8 @@ impl Tmux {
         let (id, buffer) = (seen.id, format!("codex-wake-{}", spool::random_hex::<8>()?));
         // A paste into a dead pane crashes tmux 3.3.
         let now = "#{pane_id}/#{pane_pid}/#{pane_dead}/#{pane_in_mode}/#{cursor_flag}/#{cursor_x}/#{cursor_y}";
-        let is_unchanged = format!("#{{==:{now},{id}/{}/0/0/1/{x}/{y}}}", seen.pid);
+        let then = format!("{id}/{}/0/0/1/{x}/{y}/{}", seen.pid, seen.last_key_at);
+        let is_unchanged = format!("#{{==:{now}/#{{{LAST_KEY_AT}}},{then}}}");
         let paste = format!("paste-buffer {bracketing} -d -b {buffer} -t {id} ; display -p pasted");
         let discard = format!("delete-buffer -b {buffer}");
         let target = id.to_string();
