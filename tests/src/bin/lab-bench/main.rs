@@ -7,6 +7,7 @@ mod latency;
 mod measure;
 mod pueue;
 mod repo;
+mod routes;
 mod scripted_codex;
 mod trigger;
 
@@ -19,13 +20,16 @@ use measure::Report;
 
 type Row = fn(&Lab, &mut Report);
 
-const ROWS: [(&str, Row); 6] = [
+const ROWS: &[(&str, Row)] = &[
     ("From the event to our queue add", latency::to_queue_add),
     ("From the event to real Codex's model request", latency::to_model_request),
     ("Arming a wake", commands::arm),
     ("Listing, showing and cancelling", commands::manage),
     ("The hook on an ordinary prompt", commands::hook),
     ("Idle with 100 timer and file wakes", idle::idle),
+    ("From the event to the model request, by the other routes", routes::to_model_request),
+    ("Listing sessions in 50 panes, 10 of them Codex's", routes::sessions),
+    ("The thread bridge", routes::bridge),
 ];
 
 fn main() -> ExitCode {

@@ -28,14 +28,27 @@ pub fn interleave<const N: usize>(rounds: usize, contenders: [Contender; N]) -> 
             }
         }
     }
-    runs.map(|(name, _, mut samples)| {
+    runs.map(|(name, _, samples)| Median::printed(name, samples))
+}
+
+/// For what has no peer, and needs no warming up.
+pub fn sample(name: &str, rounds: usize, mut take: impl FnMut() -> Duration) -> Median {
+    Median::printed(name, (0..rounds).map(|_| take().as_secs_f64() * 1e3).collect())
+}
+
+impl Median {
+    fn printed(name: &str, mut samples: Vec<f64>) -> Median {
         samples.sort_by(f64::total_cmp);
+        let rounds = samples.len();
         let percentile = |percent: usize| samples[(rounds * percent).div_ceil(100) - 1];
         let (ms, p99) = (percentile(50), percentile(99));
         println!("   {name:<52} median {ms:8.3} ms   p99 {p99:8.3} ms   n={rounds}");
-        let name = name.to_owned();
-        Median { name, ms }
-    })
+        Median { name: name.to_owned(), ms }
+    }
+
+    pub fn ms(&self) -> f64 {
+        self.ms
+    }
 }
 
 /// Rotates and mirrors, so that nobody always goes first or always follows the same neighbour.
