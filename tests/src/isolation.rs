@@ -12,6 +12,7 @@ use nix::unistd::Uid;
 use tempfile::TempDir;
 
 use crate::programs;
+use crate::systemd::{self, Cgroup, UserNamespaces};
 
 const LAB_DIR_VARIABLE: &str = "CODEX_WAKE_LAB_DIR";
 
@@ -21,11 +22,18 @@ pub(crate) fn new_lab_dir() -> TempDir {
 }
 
 /// The current program, isolated. The caller adds its arguments.
-pub(crate) fn isolated_self(lab_dir: &Path) -> Command {
+pub(crate) fn isolated_self(lab_dir: &Path, manager: Option<&(Cgroup, UserNamespaces)>) -> Command {
     let this_program = env::current_exe().expect("the path of this program");
     let build_dir = programs::target_dir();
     let mut command = Command::new("setpriv");
-    command.args(["--pdeathsig", "KILL", "unshare"]);
+    command.args(["--pdeathsig", "KILL"]);
+    match manager {
+        Some((cgroup, _)) => {
+            cgroup.enter(&mut command);
+            command.args(["unshare", "--cgroup", "--ipc", "--uts"])
+        }
+        None => command.arg("unshare"),
+    };
     if !Uid::effective().is_root() {
         command.args(["--map-current-user", "--keep-caps"]);
     }
@@ -33,7 +41,11 @@ pub(crate) fn isolated_self(lab_dir: &Path) -> Command {
         .args(["--net", "--pid", "--mount-proc", "--kill-child"])
         .args(["bash", "-c", include_str!("init.sh"), "lab"])
         .arg(lab_dir)
-        .args([programs::product_dir(), programs::tools_dir(), build_dir.clone()])
+        .args([programs::product_dir(), programs::tools_dir(), build_dir.clone()]);
+    if let Some((_, namespaces)) = manager {
+        systemd::log_in(&mut command, lab_dir, *namespaces);
+    }
+    command
         .arg(lab_dir.join("build").join(this_program.strip_prefix(build_dir).expect("a subpath")))
         .env(LAB_DIR_VARIABLE, lab_dir);
     command

@@ -6,34 +6,47 @@ use std::process::{self, Command, ExitCode, Stdio};
 use std::time::Duration;
 use std::{env, fs, thread};
 
+use crate::systemd::{Cgroup, UserNamespaces};
 use crate::{Codex, Model, Run, ThreadId, Tui, Wake, isolation, programs};
 
 /// Ends a test that hangs somewhere other than in `wait_for`.
 const TEST_TIME_LIMIT: Duration = Duration::from_secs(300);
+const SESSION_VARIABLES: [&str; 2] = ["XDG_RUNTIME_DIR", "DBUS_SESSION_BUS_ADDRESS"];
 
 pub struct Lab {
     dir: PathBuf,
     search_path: OsString,
     model: Model,
+    has_systemd: bool,
 }
 
 impl Lab {
     /// Runs `body`, which is the whole of the calling `#[test]`, in a lab of its own.
     pub fn test(body: impl FnOnce(&Lab)) {
+        Lab::test_with(None, body);
+    }
+
+    /// The same, as an ordinary user who has a service manager.
+    pub fn test_under_systemd(namespaces: UserNamespaces, body: impl FnOnce(&Lab)) {
+        Lab::test_with(Some(namespaces), body);
+    }
+
+    fn test_with(systemd: Option<UserNamespaces>, body: impl FnOnce(&Lab)) {
         if let Some(dir) = isolation::enter() {
             thread::spawn(|| {
                 thread::sleep(TEST_TIME_LIMIT);
                 eprintln!("the test still ran after {TEST_TIME_LIMIT:?}");
                 process::exit(1);
             });
-            body(&Lab::new(dir.clone()));
+            body(&Lab::new(dir.clone(), systemd.is_some()));
             return fs::write(dir.join("passed"), "").expect("to record the result");
         }
         let dir = isolation::new_lab_dir();
         // The test harness names each thread after its test.
         let this_thread = thread::current();
         let test = this_thread.name().expect("the test's name");
-        let output = isolation::isolated_self(dir.path())
+        let manager = systemd.map(|namespaces| (Cgroup::new(), namespaces));
+        let output = isolation::isolated_self(dir.path(), manager.as_ref())
             .args([test, "--exact", "--include-ignored", "--nocapture"])
             .run();
         print!("{}", output.stderr);
@@ -43,27 +56,29 @@ impl Lab {
     /// Runs `body`, which is the whole of `main`, in a lab.
     pub fn main(body: impl FnOnce(&Lab)) -> ExitCode {
         if let Some(dir) = isolation::enter() {
-            body(&Lab::new(dir));
+            body(&Lab::new(dir, false));
             return ExitCode::SUCCESS;
         }
         let dir = isolation::new_lab_dir();
-        let status = isolation::isolated_self(dir.path())
+        let status = isolation::isolated_self(dir.path(), None)
             .args(env::args_os().skip(1))
             .status()
             .expect("setpriv, from util-linux");
         ExitCode::from(u8::from(!status.success()))
     }
 
-    fn new(dir: PathBuf) -> Lab {
+    fn new(dir: PathBuf, has_systemd: bool) -> Lab {
         let inherited = env::var_os("PATH").expect("PATH");
         let tools = [programs::CODEX_LAUNCHER_DIR, programs::PUEUE_DIR];
-        let folders =
-            [dir.join("bin")].into_iter().chain(tools.map(|it| dir.join("tools").join(it)));
+        let folders = [dir.join("home/.local/bin"), dir.join("bin")]
+            .into_iter()
+            .chain(tools.map(|it| dir.join("tools").join(it)));
         let search_path = env::join_paths(folders.chain(env::split_paths(&inherited)));
         let lab = Lab {
             dir,
             search_path: search_path.expect("folders that fit in PATH"),
             model: Model::start(),
+            has_systemd,
         };
         lab.new_repo("repo");
         lab.codex().configure();
@@ -119,7 +134,16 @@ impl Lab {
             .env("SHELL", "/bin/bash")
             .env("LANG", "C.UTF-8")
             .env("TERM", "xterm-256color");
+        if self.has_systemd {
+            command.envs(env::vars().filter(|(name, _)| SESSION_VARIABLES.contains(&&**name)));
+        }
         command
+    }
+
+    /// The output of a shell script that must succeed. `$LAB` is the lab's folder.
+    #[track_caller]
+    pub fn sh(&self, script: &str) -> String {
+        self.command("bash").args(["-ec", script]).env("LAB", &self.dir).run().success()
     }
 
     /// The full path of a program on the lab's `PATH`.
@@ -168,7 +192,7 @@ impl Lab {
 impl Drop for Lab {
     fn drop(&mut self) {
         if thread::panicking() {
-            let log = self.daemon_log();
+            let log = if self.has_systemd { self.journal() } else { self.daemon_log() };
             eprintln!("--- codex-waked\n{log}--- model requests");
             for request in self.model.requests().iter().rev().take(8).rev() {
                 eprintln!("{request:?}");
