@@ -1,8 +1,9 @@
 # shellcheck shell=bash
-# Prerequisites of tests/run, tests/demo and tests/bench, which source this from the top of the checkout.
+# Prerequisites of the scripts in tests/, which source this from the top of the checkout.
 
 readonly codex_version=0.177.4
 readonly pueue_version=4.0.3
+readonly cargo_deny_version=0.19.0
 readonly tools=$PWD/target/tools
 
 die() {
@@ -11,10 +12,11 @@ die() {
 }
 
 # need PROGRAM:PACKAGE...
-# Root gets the Debian package of each missing program; anyone else gets the command to run.
+# A path stands for a file. Root gets the Debian package of each that is missing; anyone else gets the command to run.
 need() {
     local pair packages=()
     for pair; do
+        [[ $pair == /* && -e ${pair%:*} ]] && continue
         PATH=$PATH:/usr/sbin:/sbin command -v "${pair%:*}" >/dev/null || packages+=("${pair#*:}")
     done
     ((${#packages[@]})) || return 0
@@ -37,10 +39,21 @@ need_lab() {
     fi
 }
 
-need_pueue() {
-    PATH=$tools/pueue/bin:$PATH command -v pueue >/dev/null && return
+# need_tool NAME VERSION
+# For a Rust program that Debian lacks. It is put on the PATH.
+need_tool() {
+    PATH=$PATH:$tools/$1/bin
+    command -v "$1" >/dev/null && return
     command -v micromamba >/dev/null ||
-        die "pueue is missing. Install micromamba, or run: cargo install --locked pueue@$pueue_version"
-    micromamba create --yes --quiet --root-prefix "$tools/mamba" --prefix "$tools/pueue" \
-        --override-channels --channel conda-forge "pueue=$pueue_version"
+        die "$1 is missing. Install micromamba, or run: cargo install --locked $1@$2"
+    micromamba create --yes --quiet --root-prefix "$tools/mamba" --prefix "$tools/$1" \
+        --override-channels --channel conda-forge "$1=$2"
+}
+
+need_pueue() {
+    need_tool pueue $pueue_version
+}
+
+need_cargo_deny() {
+    need_tool cargo-deny $cargo_deny_version
 }
