@@ -1,7 +1,6 @@
 //! The main job: an agent arms a wake, ends its turn, and is resumed once.
 
 use std::fs;
-use std::time::{Duration, UNIX_EPOCH};
 
 use codex_wake_tests::{Lab, Record, Reply, Status};
 
@@ -32,7 +31,7 @@ fn the_hook_hands_the_resumed_agent_its_prompt() {
         let record = wake.wait_until("over", |record| record.outcome().is_some());
         assert_eq!(record.outcome(), Some("completed"));
         assert!(record.origin.is_some(), "it came through a drop folder");
-        let due = UNIX_EPOCH + Duration::from_millis(record.predicate.due_at_ms.unwrap());
+        let due = record.predicate.due();
         assert!(turn.at >= due, "it came early");
     });
 }

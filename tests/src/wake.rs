@@ -2,7 +2,9 @@
 
 use std::path::PathBuf;
 use std::thread;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use jiff::Timestamp;
 use serde::Deserialize;
 
 use crate::{Lab, Output, Request, Run, Thread, ThreadId, wait_for};
@@ -61,7 +63,16 @@ pub enum Status {
 
 #[derive(Debug, Deserialize)]
 pub struct Predicate {
-    pub due_at_ms: Option<u64>,
+    due_at: Option<Timestamp>,
+    /// Absent on a whole second.
+    due_at_ms: Option<u64>,
+}
+
+impl Predicate {
+    pub fn due(&self) -> SystemTime {
+        let whole = self.due_at.and_then(|it| it.as_millisecond().try_into().ok());
+        UNIX_EPOCH + Duration::from_millis(self.due_at_ms.or(whole).expect("a due time"))
+    }
 }
 
 #[derive(Debug, Deserialize)]

@@ -49,7 +49,7 @@ fn main() -> ExitCode {
         heading("Milliseconds from the due time");
         let record = wake.record();
         let time = |ms: Option<u64>| UNIX_EPOCH + Duration::from_millis(ms.expect("a time"));
-        let due = time(record.predicate.due_at_ms);
+        let due = record.predicate.due();
         let mut timeline =
             vec![(turn_ended, "(the first turn has ended)"), (turn.at, "(the model has the wake)")];
         timeline.extend(record.events.iter().map(|e| (time(e.at_ms), &*e.kind)));

@@ -3,8 +3,8 @@
 use std::thread::sleep;
 use std::time::Duration;
 
-use codex_wake_tests::Lab;
-use procfs::process::Process;
+use codex_wake_tests::{Daemon, Lab};
+use procfs::process::{Process, Stat};
 
 use crate::measure::{Report, Target};
 use crate::repo::Repo;
@@ -27,16 +27,20 @@ pub fn idle(lab: &Lab, report: &mut Report) {
     sleep(WATCHED);
     let switches = daemon.context_switches().abs_diff(before);
 
-    let mut total_mib = 0.0;
-    for stat in daemon.processes() {
-        let mib = pss_bytes(stat.pid) as f64 / f64::from(1 << 20);
-        println!("   {:<52} PSS {mib:5.2} MiB", stat.comm);
-        total_mib += mib;
-    }
     let what = format!("context switches in {WATCHED:?}");
     report.figure(&what, switches as f64, "", Target::must_reach(0.0));
     let target = Target::must_reach(6.0).with_aim(3.0);
-    report.figure("PSS of the whole tree", total_mib, " MiB", target);
+    report.figure("PSS of the whole tree", pss_mib(&daemon), " MiB", target);
+}
+
+/// Prints each process's share.
+pub fn pss_mib(daemon: &Daemon) -> f64 {
+    let of_process = |stat: &Stat| {
+        let mib = pss_bytes(stat.pid) as f64 / f64::from(1 << 20);
+        println!("   {:<52} PSS {mib:5.2} MiB", stat.comm);
+        mib
+    };
+    daemon.processes().iter().map(of_process).sum()
 }
 
 fn pss_bytes(pid: i32) -> u64 {

@@ -20,6 +20,11 @@ pub fn to_queue_add(lab: &Lab, report: &mut Report) {
     let codex = ScriptedCodex::start(lab);
     let repo = Repo::with_scripted_thread(lab, "latency", &codex);
     let _daemon = repo.daemon();
+    beside_bare_client(lab, &codex, &repo, report);
+}
+
+/// A daemon must be serving `repo`.
+pub fn beside_bare_client(lab: &Lab, codex: &ScriptedCodex, repo: &Repo, report: &mut Report) {
     let mut connection = lab.codex().connect();
     // Each side has a folder of its own, so that neither is woken by the other's events.
     let [our_events, bare_events, bare_spool] = ["ours", "bare", "spool"].map(|name| {
@@ -39,7 +44,7 @@ pub fn to_queue_add(lab: &Lab, report: &mut Report) {
     for kind in Kind::ALL {
         let mut ours = || {
             let mut trigger = Trigger::new(kind, &our_events);
-            let id = trigger.arm(&repo);
+            let id = trigger.arm(repo);
             until_added(&mut trigger, &id)
         };
         let mut bare = || {

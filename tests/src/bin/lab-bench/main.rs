@@ -8,6 +8,7 @@ mod measure;
 mod pueue;
 mod repo;
 mod routes;
+mod scale;
 mod scripted_codex;
 mod trigger;
 
@@ -27,6 +28,7 @@ const ROWS: &[(&str, Row)] = &[
     ("Listing, showing and cancelling", commands::manage),
     ("The hook on an ordinary prompt", commands::hook),
     ("Idle with 100 timer and file wakes", idle::idle),
+    ("100,000 waiting wakes over 100 roots", scale::many_roots),
     ("From the event to the model request, by the other routes", routes::to_model_request),
     ("Listing sessions in 50 panes, 10 of them Codex's", routes::sessions),
     ("The thread bridge", routes::bridge),

@@ -76,10 +76,10 @@ pub fn to_model_request(lab: &Lab, report: &mut Report) {
         wait_until_no_headless_server(lab);
         until_woken(lab, &open, Route::Pane)
     };
-    let [bare_paste, paste] =
+    let [bare_paste, pasted] =
         interleave(7, [("tmux paste with no checks", &mut bare_paste), ("by paste", &mut paste)]);
-    report.figure("by paste", paste.ms(), " ms", Target::must_reach(200.0));
-    report.ratio(&paste, &bare_paste, Target::NONE);
+    report.figure("by paste", pasted.ms(), " ms", Target::must_reach(200.0));
+    report.ratio(&pasted, &bare_paste, Target::NONE);
 
     let mut exec_resume = || {
         wait_until_no_headless_server(lab);

@@ -59,8 +59,7 @@ impl Trigger {
                 let (_, id) = repo.arm(&["after", &format!("{}ms", LEAD.as_millis())]);
                 let (_, json) = timed(&mut repo.codex_wake(&["show", &id]));
                 let record: Record = serde_json::from_str(&json).expect("a record");
-                let due_at_ms = record.predicate.due_at_ms.expect("a due time");
-                *due = UNIX_EPOCH + Duration::from_millis(due_at_ms);
+                *due = record.predicate.due();
                 id
             }
         }
