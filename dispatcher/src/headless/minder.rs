@@ -15,7 +15,10 @@ use crate::Result;
 use crate::codex::Client;
 use crate::codex::protocol::Status;
 
-/// Longer than the moment for which a thread reads idle between two queued turns.
+/// By default a thread stays loaded, and so closed to its user, for a minute after its turn. With
+/// no delay at all, Codex unloads it between two queued turns, and cuts off the second.
+const UNLOAD_DELAY: &str = "thread_unload_delay_secs=1";
+/// How often to look while no turn runs.
 const LINGER: Duration = Duration::from_millis(250);
 /// Long enough for whoever asked for us to take a lease of their own.
 const HANDOVER: Duration = Duration::from_secs(1);
@@ -49,8 +52,7 @@ pub fn mind(server: &Server, codex: &Path) -> Result<()> {
 
 fn start(server: &Server, codex: &Path, log: &File) -> Result<Child> {
     let mut command = Command::new(codex);
-    // By default a thread stays loaded, and so closed to its user, for a minute after its turn.
-    command.args(["app-server", "-c", "thread_unload_delay_secs=0", "--listen"]);
+    command.args(["app-server", "-c", UNLOAD_DELAY, "--listen"]);
     command.arg(format!("unix://{}", server.socket().display()));
     Ok(command.stdout(Stdio::null()).stderr(log.try_clone()?).spawn()?)
 }
@@ -60,7 +62,7 @@ fn watch(server: &Server, first_lease: super::Lease) -> Result<File> {
     let mut client = Client::open(server.connect_when_up()?, CALL_PATIENCE)?.declining_approvals();
     drop(first_lease);
     let leases = server.lock_file("lease")?;
-    let (mut subscribed, mut resting) = (BTreeSet::<ThreadId>::new(), BTreeSet::new());
+    let mut subscribed = BTreeSet::<ThreadId>::new();
     let mut is_all_active = false;
     loop {
         if is_all_active {
@@ -69,12 +71,12 @@ fn watch(server: &Server, first_lease: super::Lease) -> Result<File> {
         client.idle_for(if is_all_active { Duration::ZERO } else { LINGER })?;
         let loaded = client.run(async |rpc| rpc.loaded().await)??;
         subscribed.retain(|thread| loaded.contains(thread));
-        let rested = std::mem::take(&mut resting);
+        is_all_active = !loaded.is_empty();
         for thread in &loaded {
             let status = client.run(async |rpc| rpc.read(thread).await)?.map(|it| it.status);
             if !matches!(status, Ok(Status::Active { .. })) {
-                resting.insert(thread.clone());
-                if rested.contains(thread) && subscribed.remove(thread) {
+                is_all_active = false;
+                if subscribed.remove(thread) {
                     let _ = client.run(async |rpc| rpc.unsubscribe(thread).await)?;
                 }
             } else if subscribed.insert(thread.clone()) {
@@ -85,6 +87,5 @@ fn watch(server: &Server, first_lease: super::Lease) -> Result<File> {
         if loaded.is_empty() && leases.try_lock().is_ok() {
             return Ok(leases);
         }
-        is_all_active = !loaded.is_empty() && resting.is_empty();
     }
 }
