@@ -88,8 +88,8 @@ pub fn run(settings: Settings, starter_socket: Option<PathBuf>) -> Result<ExitCo
         // The supervisor can be given a root anywhere.
         trees: vec![own_tree.unwrap_or("/".into())],
         places: Some(settings.places.clone()),
-        codex_home: None,
         tmux: tmux.clone(),
+        ..Surroundings::default()
     };
     match policy::confine(Role::Keeper, &surroundings)?.landlock_abi {
         Some(landlock_abi) => info!(landlock_abi, "confined"),
@@ -98,10 +98,8 @@ pub fn run(settings: Settings, starter_socket: Option<PathBuf>) -> Result<ExitCo
         }
     }
 
-    let workers = Launcher::new(
-        worker_program,
-        Some(Local { places: settings.places.clone(), tmux, starter }),
-    );
+    let workers =
+        Launcher::new(worker_program, Some(Local { settings: settings.clone(), tmux, starter }));
     let keeper = Keeper { settings, own_program, workers, network, signals, manager };
     let outcome = keeper.keep(&mut helpers);
     // They end when their links close, which `keep` has seen to.

@@ -10,14 +10,15 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
 use ipc::Channel;
-use ipc::launch::{Launched, ToLauncher, Worker};
+use ipc::launch::{Launched, Settings, ToLauncher, Worker};
 use policy::grants::Grants;
 use policy::{Role, Side, Surroundings};
-use spool::Places;
 
 use crate::{Fatal, VERSION, inherited_link, starter};
 
 pub const WORKER_PROGRAM: &str = "codex-wake-worker";
+/// The last argument of [`Worker::Usage`].
+pub const USAGE: &str = "usage";
 
 /// A launcher's end of its link to the broker.
 pub type Requests = Channel<Launched, ToLauncher>;
@@ -59,27 +60,28 @@ impl Program {
 
 /// What the workers of the local side are told when they start. None of it comes from the broker.
 pub struct Local {
-    pub places: Places,
+    pub settings: Settings,
     pub tmux: Option<PathBuf>,
     pub starter: Option<starter::Line>,
 }
 
 impl Local {
     fn arguments(&self, worker: Worker) -> Result<Vec<PathBuf>, Fatal> {
+        let places = &self.settings.places;
         let home = |grant| {
-            let home =
-                Grants::load(&self.places).codex_home(grant, &self.places).map(Path::to_owned);
+            let home = Grants::load(places).codex_home(grant, places).map(Path::to_owned);
             home.ok_or("that Codex home is not granted")
         };
         Ok(match worker {
-            Worker::Codex(grant) => vec![home(grant)?],
+            Worker::Codex(grant) | Worker::Turns(grant) => vec![home(grant)?],
+            Worker::Usage => vec![home(None)?, USAGE.into()],
             Worker::Pane(grant) => [home(grant)?].into_iter().chain(self.tmux.clone()).collect(),
             Worker::Headless(entry) => {
                 self.starter.as_ref().ok_or("there is no starter")?.ask(entry)?;
                 let home = home(entry.home)?;
-                vec![home.clone(), self.places.headless_stem(&home)]
+                vec![home.clone(), places.headless_stem(&home)]
             }
-            Worker::Files | Worker::Poll | Worker::Proc => Vec::new(),
+            Worker::Files | Worker::Poll | Worker::Proc | Worker::Content => Vec::new(),
         })
     }
 }
@@ -117,10 +119,13 @@ impl Launcher {
         if let Some(earlier) = self.running.remove(&worker) {
             end(earlier);
         }
-        let (brokers_end, workers_end) = Channel::<(), ()>::pair()?;
+        let (brokers_end, workers_end) = Channel::<Settings, ()>::pair()?;
         let mut command = self.program.confined(WORKER_PROGRAM, role, workers_end);
         if let Some(local) = &self.local {
             command.args(local.arguments(worker)?);
+            if worker == Worker::Content {
+                brokers_end.send(&local.settings)?;
+            }
         }
         let child = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
         self.running.insert(worker, child);

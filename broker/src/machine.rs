@@ -1,23 +1,30 @@
-//! The life of a wake, as pure functions. [`step`] applies what happened, and [`need`] says what
-//! must be under way for the record as it now stands.
+//! The life of a wake, as pure functions. [`step`] applies what happened, and [`need`] and
+//! [`duties`] say what must be under way for the record as it now stands.
 //!
 //! The need follows from the record alone, so starting after a crash is no special case.
 //! `docs/architecture.md` has the table of states.
 
+mod condition;
 mod delivery;
+mod duty;
+mod goal;
 mod need;
 mod route;
+mod schedule;
 mod turn;
+mod usage;
 
-use std::time::Duration;
-
+use ipc::chore::GoalNews;
 use ipc::codex::Progress;
-use ipc::process::Departure;
 use spool::text::note;
 use spool::{EventKind, Hold, Phase, Record, Route, Status, Time, WakeId};
 
+pub use condition::{Sighting, is_settled};
+pub use duty::{Duty, Slot, duties};
 pub use need::{Need, need};
+pub use schedule::{next_tick, sends_tick};
 pub use turn::follow_up;
+pub use usage::{AFTER_RESET, after_reset, resume};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Event {
@@ -25,12 +32,19 @@ pub enum Event {
     Judged(Vec<Hold>),
     /// Time has passed.
     Tick,
-    /// An observer found the condition met.
-    Met(Option<Departure>),
+    /// The same, and every observer has had a look, so a deadline may count.
+    Lapse,
+    /// What an observer saw of this part of the condition.
+    Sighted(u8, Sighting),
+    /// Whether the agent read its job's result in the turn that was under way.
+    Receipt {
+        was_seen: bool,
+    },
+    /// A schedule's due tick has been dealt with. With the status of the tick before.
+    Ticked(Option<Status>),
+    Goal(GoalNews),
     /// Why the condition cannot be observed for now, or `None` once it can.
     Obstructed(Option<String>),
-    /// The condition can never be observed.
-    Unobservable(String),
     /// The text is about to be sent.
     Attempt(Route),
     /// Why no dispatcher can take the wake for now.
@@ -55,6 +69,8 @@ pub enum Refusal {
     Archived(WakeId),
     #[error("{0} may still be in Codex's queue; `codex-waked` takes it out once both are running")]
     StillQueued(WakeId),
+    #[error("{0} has paused a goal; `codex-waked` restores it once it reaches Codex")]
+    OwesGoal(WakeId),
     #[error("{0} was written by another version of codex-wake; use that one, or delete its file")]
     Foreign(WakeId),
 }
@@ -70,15 +86,26 @@ pub fn step(record: &mut Record, event: Event, now: Time) -> Result<(), Refusal>
         Event::Cancel => cancel(record, now)?,
         Event::Archive => archive(record, now)?,
         Event::Judged(holds) => judge(record, holds, now),
-        Event::Tick if is_waiting => match need::condition(record) {
-            Err(why) => fail(record, &format!("its condition is unusable ({why})"), now),
-            Ok(Need::Alarm(due)) if due <= now => fire(record, None, now),
-            Ok(_) => {}
-        },
-        Event::Met(how) if is_waiting => fire(record, how, now),
-        Event::Obstructed(why) if is_waiting => obstruct(record, why, now),
-        Event::Unobservable(why) if is_waiting => fail(record, &why, now),
-        Event::Tick | Event::Met(_) | Event::Obstructed(_) | Event::Unobservable(_) => {}
+        Event::Tick if is_waiting => tick(record, now),
+        Event::Lapse if is_waiting => {
+            tick(record, now);
+            // A tick that was due before the deadline goes first.
+            if record.status == Status::Pending && next_tick(record, now).is_none() {
+                condition::lapse(record, now);
+            }
+        }
+        Event::Sighted(part, sighting) if is_waiting => {
+            condition::sight(record, part, sighting, now)
+        }
+        Event::Receipt { was_seen } if is_waiting => condition::receipt(record, was_seen, now),
+        Event::Obstructed(why) if is_waiting => condition::obstruct(record, why, now),
+        Event::Tick
+        | Event::Lapse
+        | Event::Sighted(..)
+        | Event::Receipt { .. }
+        | Event::Obstructed(_) => {}
+        Event::Ticked(previous) => schedule::ticked(record, previous, now),
+        Event::Goal(news) => goal::hear(record, news, now),
         Event::Attempt(route) => delivery::attempt(record, route, now),
         Event::Unreachable(why) => delivery::explain(record, why, now),
         Event::TurnedBack => delivery::turn_back(record, now),
@@ -100,31 +127,17 @@ fn judge(record: &mut Record, holds: Vec<Hold>, now: Time) {
     }
 }
 
-fn fire(record: &mut Record, how: Option<Departure>, now: Time) {
-    let Ok(predicate) = record.predicate.get() else {
-        return;
-    };
-    let late = predicate.due_at().map_or(Duration::ZERO, |due| now.since(due));
-    let remark = match how {
-        Some(Departure::PidReused) => " (its pid now belongs to another process)".to_owned(),
-        Some(Departure::Rebooted) => " (the machine has restarted)".to_owned(),
-        _ if late.as_secs() > 1 => format!(" ({} s late)", late.as_secs()),
-        _ => String::new(),
-    };
-    let message = note(&format!("Condition met: {predicate}{remark}"));
-    set_phase(record, record.phase());
-    record.status = Status::Firing;
-    record.last_error = None;
-    record.log(EventKind::PredicateMatched, &message, now);
+fn tick(record: &mut Record, now: Time) {
+    schedule::fire_tick(record, now);
+    if record.status == Status::Pending {
+        condition::tick(record, now);
+    }
+    schedule::end_if_over(record, now);
 }
 
-fn obstruct(record: &mut Record, why: Option<String>, now: Time) {
-    let why = why.map(|why| format!("its condition cannot be checked for now: {}", note(&why)));
-    if why != record.last_error {
-        let message = why.as_deref().unwrap_or("Its condition can be checked again");
-        record.log(EventKind::Delayed, message, now);
-        record.last_error = why;
-    }
+fn expire(record: &mut Record, why: &str, now: Time) {
+    (record.status, record.last_error) = (Status::Expired, None);
+    record.log(EventKind::Expired, why, now);
 }
 
 fn fail(record: &mut Record, why: &str, now: Time) {
@@ -155,6 +168,7 @@ fn archive(record: &mut Record, now: Time) -> Result<(), Refusal> {
         Status::Archived => return Err(Refusal::Archived(id)),
         status if status.is_active() => return Err(Refusal::StillActive(id, status)),
         _ if need(record, now) == Need::Withdrawal => return Err(Refusal::StillQueued(id)),
+        _ if record.owes_goal() => return Err(Refusal::OwesGoal(id)),
         status => record.previous_status = Some(status),
     }
     record.status = Status::Archived;

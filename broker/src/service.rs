@@ -5,10 +5,12 @@
 
 mod alarms;
 mod dispatch;
+mod duties;
 mod intake;
 mod link;
 mod observe;
 mod packing;
+mod rate;
 mod reports;
 mod roster;
 mod routing;
@@ -28,6 +30,7 @@ use std::time::{Duration, Instant};
 use ipc::Channel;
 use ipc::codex::ThreadFacts;
 use ipc::launch::Settings;
+use ipc::turns::Limited;
 use nix::poll::ppoll;
 use policy::grants::Grants;
 use policy::registry::Registry;
@@ -42,6 +45,7 @@ use self::dispatch::Dispatchers;
 use self::intake::Inbox;
 use self::link::Launchers;
 use self::observe::Observers;
+use self::rate::Rates;
 use self::roster::Roster;
 use self::site::Site;
 use self::sweep::Sweep;
@@ -52,6 +56,7 @@ use crate::machine::Event;
 use crate::{Fatal, inherited_link};
 
 pub use intake::check_cancel;
+pub use roster::served_trees;
 pub use tally::Counts;
 
 /// Work of one kind that is done between two looks at everything else.
@@ -79,6 +84,8 @@ enum Job {
     /// An event that could not be stored, or one of many.
     Apply(Key, Event),
     Judge(Key, Rc<ThreadFacts>),
+    /// A thread has stopped at its usage limit.
+    Resume(Rc<Limited>),
     /// The grants have changed.
     Rejudge(Key),
     Request(Inbox, std::ffi::OsString, Completeness),
@@ -114,6 +121,7 @@ struct Broker {
     launchers: Launchers,
     observers: Observers,
     dispatchers: Dispatchers,
+    rates: Rates,
     agenda: VecDeque<Job>,
     /// Jobs that the disk refused.
     deferred: Vec<Job>,
@@ -185,6 +193,7 @@ impl Broker {
             launchers,
             observers: Observers::new(settings.poll_interval),
             dispatchers: Dispatchers::new(settings.most_headless),
+            rates: Rates::default(),
             agenda: VecDeque::new(),
             deferred: Vec::new(),
             disk: Backoff::up_to(Duration::from_secs(10)),
@@ -226,6 +235,7 @@ impl Broker {
                 self.roster.is_settled()
                     && self.observers.is_settled()
                     && self.dispatchers.is_settled()
+                    && !self.alarms.is_due_within(transition::WHILE_OBSERVERS_LOOK)
             };
             if give_up_at.is_some_and(|at| !has_work && (is_settled() || at <= Instant::now())) {
                 return Ok(self.summary());
@@ -274,7 +284,11 @@ impl Broker {
                 break;
             };
             self.set_idle(&key);
-            self.perform(Job::Revisit(key));
+            // What happened while no daemon ran must be seen before a deadline is said to have passed.
+            let entry = self.sites[key.site].wakes.get(&key.id);
+            let is_seen =
+                entry.is_none_or(|it| it.duties.is_empty()) || self.observers.is_settled();
+            self.perform(Job::Apply(key, if is_seen { Event::Lapse } else { Event::Tick }));
         }
         self.hear_observers();
         self.hear_dispatchers();
@@ -292,6 +306,7 @@ impl Broker {
             Job::Revisit(key) => self.advance(key, Event::Tick, None),
             Job::Apply(key, event) => self.advance(key, event.clone(), None),
             Job::Judge(key, facts) => self.advance(key, Event::Tick, Some(facts)),
+            Job::Resume(limited) => self.arm_resume(limited),
             Job::Rejudge(key) => self.rejudge(key),
             Job::Request(inbox, name, completeness) => {
                 self.take_request(inbox, name, *completeness)
@@ -307,7 +322,7 @@ impl Broker {
         }
         self.deferred.push(match job {
             // A file may be gone again by the time that the disk has room.
-            Job::Apply(_, Event::Met(_)) => job,
+            Job::Apply(_, Event::Sighted(..)) => job,
             // Any other event could be out of date by then, so it is found out afresh.
             Job::Apply(key, _) | Job::Judge(key, _) => Job::Revisit(key),
             _ => job,

@@ -109,6 +109,10 @@ pub fn stable_program(context: &Context, typed: &Path) -> Result<PathBuf> {
     Ok(path)
 }
 
+pub fn thread_named(context: &Context, reference: &str) -> Result<ThreadId> {
+    selected(context, reference).map(|(_, thread, _)| thread)
+}
+
 fn selected(context: &Context, reference: &str) -> Result<(Transport, ThreadId, Option<PathBuf>)> {
     let selector = Selector::parse(reference)?;
     // A thread that nobody has open can be woken too.

@@ -8,16 +8,17 @@ use std::process::ExitCode;
 use clap::error::ErrorKind;
 use clap::{Parser, Subcommand};
 
-use crate::arming;
+use crate::commands::combine::{Jobs, Mode};
 use crate::commands::{
-    after, app, archive, at, cancel, cleanup, completions, doctor, file, grants, hook, list,
-    monitor, pane, pid, sandbox, schema, service, sessions, setup, show, status, supervisor,
-    support,
+    after, app, archive, at, cancel, cleanup, combine, completions, doctor, file, grants, hook,
+    idle, limit_reset, limits, list, log, mcp, monitor, pane, pid, run, sandbox, schedule, schema,
+    service, sessions, setup, show, skill, status, supervisor, support, wait,
 };
 use crate::context::Context;
 use crate::daemon::Folders;
 use crate::error::{Result, refusal};
 use crate::output::{Output, PROGRAM};
+use crate::{arming, job};
 
 /// Durable wakes for coding agents: arm one, end the turn, and be resumed when it happens
 #[derive(Parser)]
@@ -50,12 +51,38 @@ enum Command {
     /// Wake when a process exits
     #[command(override_usage = "codex-wake pid [OPTIONS] <PID> -- <PROMPT>...")]
     Pid(arming::Args),
+    /// Run a job, and wake with its result
+    #[command(override_usage = "codex-wake run [OPTIONS] -- <CMD>...")]
+    Run(run::Args),
+    /// Wake when a new line of a log matches
+    #[command(override_usage = "codex-wake log [OPTIONS] <PATH> --match <REGEX> -- <PROMPT>...")]
+    Log(Arming<log::Args>),
+    /// Wake when another thread finishes its turn, waits for approval, or is gone
+    #[command(override_usage = "codex-wake idle [OPTIONS] <THREAD> -- <PROMPT>...")]
+    Idle(arming::Args),
+    /// Wake again and again, this far apart
+    #[command(override_usage = "codex-wake every [OPTIONS] <DURATION> -- <PROMPT>...")]
+    Every(Arming<schedule::End>),
+    /// Wake at the times of a cron expression, such as "0 9 * * mon-fri"
+    #[command(override_usage = "codex-wake cron [OPTIONS] <EXPR> -- <PROMPT>...")]
+    Cron(Arming<schedule::CronArgs>),
+    /// Wake when the thread's Codex usage limit resets
+    #[command(override_usage = "codex-wake limit-reset [OPTIONS] [-- <PROMPT>...]")]
+    LimitReset(arming::Args),
+    /// Wake when one of several conditions is met
+    #[command(override_usage = "codex-wake any [OPTIONS] --when <CONDITION>... -- <PROMPT>...")]
+    Any(Arming<combine::Args>),
+    /// Wake when all of several conditions have been met
+    #[command(override_usage = "codex-wake all [OPTIONS] --when <CONDITION>... -- <PROMPT>...")]
+    All(Arming<combine::Args>),
     /// List wakes, and say why any is stuck
     List(list::Args),
     /// Count wakes
     Status(status::Args),
     /// Print a wake's record
     Show(show::Args),
+    /// Wait until a wake has entered its turn, or has ended otherwise (exit 1)
+    Wait(wait::Args),
     /// Cancel a wake, and take it out of Codex's queue
     Cancel(cancel::Args),
     /// Move ended wakes to the archive
@@ -79,6 +106,13 @@ enum Command {
     /// Manage what wakes may do beyond their own repository
     #[command(subcommand)]
     Grants(grants::Command),
+    /// Show or set the bounds on what wakes may cost
+    Limits(limits::Args),
+    /// Serve wakes to Codex as MCP tools, on standard input and output
+    Mcp,
+    /// Install or print the page that teaches an agent to use wakes
+    #[command(subcommand)]
+    Skill(skill::Command),
     /// Install or check the Codex hook that adds a wake's note to its turn
     #[command(subcommand)]
     Hook(hook::Command),
@@ -98,6 +132,21 @@ enum Command {
     Support(support::Command),
     /// Print a completion script for a shell
     Completions(completions::Args),
+    #[command(name = job::DETACHED, hide = true)]
+    Detached {
+        path: PathBuf,
+        #[arg(last = true, required = true)]
+        command: Vec<String>,
+    },
+}
+
+/// An arming command with flags of its own.
+#[derive(clap::Args)]
+struct Arming<Own: clap::Args> {
+    #[command(flatten)]
+    own: Own,
+    #[command(flatten)]
+    args: arming::Args,
 }
 
 pub fn main() -> ExitCode {
@@ -109,7 +158,7 @@ pub fn main() -> ExitCode {
         let text = error.to_string();
         text.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default().into()
     });
-    match cli.and_then(run) {
+    match cli.and_then(execute) {
         Ok(output) => output.print(),
         Err(error) => refusal(PROGRAM, error),
     }
@@ -131,7 +180,7 @@ fn with_offsets_joined(args: impl Iterator<Item = OsString>) -> Vec<OsString> {
     joined
 }
 
-fn run(cli: Cli) -> Result<Output> {
+fn execute(cli: Cli) -> Result<Output> {
     let usual = Folders::default();
     let (repo_root, folders) = match &cli.command {
         Command::Supervisor(args) => (None, &args.folders),
@@ -145,12 +194,42 @@ fn run(cli: Cli) -> Result<Output> {
         _ => (None, &usual),
     };
     let context = &Context::new(cli.wake_root.as_deref(), repo_root, folders.places()?)?;
+    let combined = |mode, Arming::<combine::Args> { own, args }| {
+        arming::run_with_any_words(context, "any", args, |context, words, now| {
+            own.condition(mode, Jobs::Run, context, words, now)
+        })
+    };
     match cli.command {
         Command::After(args) => arming::run(context, "after", args, after::condition),
         Command::At(args) => arming::run(context, "at", args, at::condition),
         Command::File(args) => arming::run(context, "file", args, file::exists),
         Command::Changed(args) => arming::run(context, "changed", args, file::changed),
         Command::Pid(args) => arming::run(context, "pid", args, pid::condition),
+        Command::Run(args) => run::run(context, args),
+        Command::Detached { path, command } => job::run_detached(path, command),
+        Command::Log(Arming { own, args }) => {
+            arming::run(context, &own.as_typed(), args, |context, words, _| {
+                own.condition(context, words)
+            })
+        }
+        Command::Idle(args) => arming::run(context, "idle", args, idle::condition),
+        Command::Every(Arming { own, args }) => {
+            arming::run(context, &own.as_typed("every"), args, |_, words, now| {
+                own.every(words, now)
+            })
+        }
+        Command::Cron(Arming { own, args }) => {
+            arming::run(context, &own.as_typed(), args, |_, words, now| own.condition(words, now))
+        }
+        Command::LimitReset(args) => {
+            arming::run_with_any_words(context, "limit-reset", args, limit_reset::condition)
+        }
+        Command::Any(arming) => combined(Mode::Any, arming),
+        Command::All(arming) => combined(Mode::All, arming),
+        Command::Wait(args) => wait::run(context, &args),
+        Command::Limits(args) => limits::run(context, &args),
+        Command::Mcp => mcp::run(context),
+        Command::Skill(command) => skill::run(&command),
         Command::List(args) => list::run(context, &args),
         Command::Status(args) => status::run(context, &args),
         Command::Show(args) => show::run(context, &args),

@@ -1,24 +1,25 @@
-//! All that the arming commands share: their words, their flags, and the way into the spool.
+//! All that the arming commands share: their flags, and the way from words to a wake.
 
-use std::path::{Path, PathBuf};
+mod placing;
+mod report;
+mod words;
 
-use policy::grants::Grants;
-use serde::Serialize;
-use spool::json::Kept;
-use spool::request::Action;
+use std::time::Duration;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use spool::text::{quoted, shown};
-use spool::{Arming, Idempotency, Predicate, Record, Spool, Status, Time, WakeId, digest, json};
+use spool::{
+    Arming, Deadline, Idempotency, OnExpiry, Origin, Predicate, Time, WakeId, digest, json,
+};
 
+pub use self::report::Armed;
+pub use self::words::Words;
 use crate::addressee::{self, Addressee};
 use crate::context::Context;
 use crate::duration;
 use crate::error::{Result, refuse};
-use crate::inbox::{Answer, Inbox};
-use crate::listing::{self, Found};
+use crate::job::{self, Job};
 use crate::output::Output;
-
-/// An id has 16 random bits a second, so a busy root sees the odd collision.
-const ID_TRIES: usize = 32;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -30,31 +31,37 @@ pub struct Args {
 
 #[derive(clap::Args)]
 pub struct WakeArgs {
-    /// Refuse unless a daemon is running that will deliver the wake
-    #[arg(long)]
-    require_monitor: bool,
-    /// Arm only once for this key; a repeat prints the same wake
-    #[arg(long, value_name = "KEY")]
-    idempotency_key: Option<String>,
-    /// Print the result as JSON
-    #[arg(long)]
-    json: bool,
+    #[command(flatten)]
+    pub flags: Flags,
     /// What to wait for
     #[arg(value_name = "CONDITION")]
-    words: Vec<String>,
+    pub words: Vec<String>,
     /// The note that the agent gets when it is woken
     #[arg(last = true)]
-    prompt: Vec<String>,
+    pub prompt: Vec<String>,
 }
 
-/// The positional words of an arming command.
-pub struct Words<'a> {
-    /// The rest of the command line, such as `after --json`.
-    command: &'a str,
-    /// At least one.
-    pub words: &'a [String],
-    /// How many of them came before `--`, if that is known to divide condition and prompt.
-    pub condition_length: Option<usize>,
+#[derive(clap::Args)]
+pub struct Flags {
+    /// Refuse unless a daemon is running that will deliver the wake
+    #[arg(long)]
+    pub require_monitor: bool,
+    /// Arm only once for this key; a repeat prints the same wake
+    #[arg(long, value_name = "KEY")]
+    pub idempotency_key: Option<String>,
+    /// Wake at this deadline if the condition has not been met by then
+    #[arg(long, value_name = "DURATION", value_parser = duration::parse)]
+    pub ttl: Option<Duration>,
+    /// What the deadline does; `drop` only marks the wake expired [default: wake]
+    #[arg(long, requires = "ttl", value_parser = PossibleValuesParser::new(["wake", "drop"])
+        .map(|it| if it == "drop" { OnExpiry::Drop } else { OnExpiry::Wake }))]
+    pub on_expiry: Option<OnExpiry>,
+    /// Pause the thread's goal while the wake waits, so that Codex does not restart the model
+    #[arg(long)]
+    pub pause_goal: bool,
+    /// Print the result as JSON
+    #[arg(long)]
+    pub json: bool,
 }
 
 /// What a command made of its words.
@@ -63,226 +70,129 @@ pub struct Condition {
     /// The same for a repeat of the command, which the predicate need not be.
     pub intent: String,
     pub words_used: usize,
+    /// To be run once the wake is armed.
+    pub jobs: Vec<Job>,
+    pub warnings: Vec<String>,
+    /// For a command that needs no prompt.
+    pub usual_prompt: &'static str,
 }
 
-impl Words<'_> {
-    /// For a condition of one word.
-    pub fn single(&self, what: &str) -> Result<&str> {
-        if let Some(length @ 2..) = self.condition_length {
-            let joined = quoted(&self.words[..length].join(" "));
-            refuse!(
-                "there are {length} words before `--`, but {what} is one; if it has blanks, quote it: {joined}"
-            );
-        }
-        Ok(&self.words[0])
+impl Condition {
+    pub fn new(predicate: Predicate, intent: String, words_used: usize) -> Self {
+        let (jobs, warnings) = (Vec::new(), Vec::new());
+        Self { predicate, intent, words_used, jobs, warnings, usual_prompt: "" }
     }
+}
 
-    /// The first `count` words as one text.
-    pub fn first(&self, count: usize) -> Option<String> {
-        Some(self.words.get(..count)?.join(" "))
-    }
+/// All that makes a wake, however it was asked for.
+pub struct Order {
+    pub condition: Condition,
+    pub prompt: String,
+    pub addressee: Addressee,
+    pub flags: Flags,
+    pub author: Author,
+}
 
-    /// The whole command as it should have been, given the condition that took `length` words.
-    pub fn corrected(&self, condition: &str, length: usize) -> String {
-        let prompt = match self.words.get(length..).unwrap_or_default().join(" ") {
-            prompt if prompt.is_empty() || prompt.len() > 80 => "PROMPT".to_owned(),
-            prompt => quoted(&prompt),
-        };
-        format!("`codex-wake {} {} -- {prompt}`", self.command, quoted(condition))
-    }
+pub enum Author {
+    /// A shell: a person's, whose arming records the grants that it needs, or an agent's.
+    Shell,
+    /// The MCP server. A caller in a sandbox gets only a sandbox's authority.
+    Tool(Option<Origin>),
 }
 
 pub type Reader = fn(&Context, &Words, Time) -> Result<Condition>;
 
-pub fn run(context: &Context, command: &str, args: Args, read_condition: Reader) -> Result<Output> {
-    let Args { wake: args, addressee } = args;
-    let flags = [
-        context.root_flag.then(|| context.root.flag()),
-        args.require_monitor.then(|| "--require-monitor".to_owned()),
-        args.idempotency_key.as_ref().map(|key| format!("--idempotency-key {}", quoted(key))),
-        args.json.then(|| "--json".to_owned()),
-    ];
-    let parts = [command.to_owned()]
-        .into_iter()
-        .chain(flags.into_iter().flatten())
-        .chain(addressee.flags());
-    let command = &Vec::from_iter(parts).join(" ");
-    let now = Time::now();
-    let words = [&args.words[..], &args.prompt[..]].concat();
-    if words.is_empty() {
+pub fn run(
+    context: &Context,
+    command: &str,
+    args: Args,
+    read_condition: impl FnOnce(&Context, &Words, Time) -> Result<Condition>,
+) -> Result<Output> {
+    if args.wake.words.is_empty() && args.wake.prompt.is_empty() {
         refuse!("the condition and the prompt are missing; see `codex-wake --help`");
     }
-    let condition_length =
-        Some(args.words.len()).filter(|length| *length > 0 && !args.prompt.is_empty());
+    run_with_any_words(context, command, args, read_condition)
+}
+
+/// For a condition that is given by flags, so that all the words are the prompt's.
+pub fn run_with_any_words(
+    context: &Context,
+    command: &str,
+    args: Args,
+    read_condition: impl FnOnce(&Context, &Words, Time) -> Result<Condition>,
+) -> Result<Output> {
+    let Args { wake: WakeArgs { flags, words, prompt }, addressee } = args;
+    let root_flag = context.root_flag.then(|| context.root.flag());
+    let parts = [command.to_owned()].into_iter().chain(root_flag).chain(flags.as_typed());
+    let command = &Vec::from_iter(parts.chain(addressee.flags())).join(" ");
+    let condition_length = Some(words.len()).filter(|length| *length > 0 && !prompt.is_empty());
+    let (words, now) = (&[words, prompt].concat(), Time::now());
+    let addressee = addressee.resolve(context);
+    let target = addressee.as_ref().map(|it| &it.target).map_err(ToString::to_string);
     let condition =
-        read_condition(context, &Words { command, words: &words, condition_length }, now)?;
-    let prompt = words[condition.words_used..].join(" ").trim().to_owned();
-    let Addressee { target, cwd: thread_cwd } = addressee.resolve(context)?;
+        read_condition(context, &Words { command, words, condition_length, target }, now)?;
+    let (prompt, as_json) = (words[condition.words_used..].join(" "), flags.json);
+    let order = Order { condition, prompt, addressee: addressee?, flags, author: Author::Shell };
+    let (armed, jobs) = arm(context, order, now)?;
+    let output = armed.output(as_json);
+    if jobs.is_empty() { Ok(output) } else { job::run_all(jobs, &armed, output) }
+}
+
+/// Returns the jobs that are now to be run.
+pub fn arm(context: &Context, order: Order, now: Time) -> Result<(Armed, Vec<Job>)> {
+    let Order { condition, prompt, addressee, flags, author } = order;
+    let Condition { predicate, intent, jobs, warnings, usual_prompt, .. } = condition;
     if context.cwd.to_str().is_none() {
         refuse!(
             "{} is not UTF-8, so a record cannot name it; `cd` to another folder",
             shown(&context.cwd)
         );
     }
-    let intent = digest(json::line(&(&condition.intent, &prompt, &context.cwd, &target.thread_id)));
-    let mut arming = Arming {
-        id: args
-            .idempotency_key
-            .as_deref()
-            .map_or_else(|| WakeId::random(now), |key| Ok(WakeId::for_key(key)))?,
-        created_at: now,
-        created_at_ms: Some(now.millis()),
-        cwd: context.cwd.clone(),
-        target,
-        predicate: condition.predicate,
-        prompt,
-        idempotency: args.idempotency_key.map(|key| Idempotency {
-            key,
-            intent,
-            other: Default::default(),
-        }),
+    let prompt = Some(prompt.trim()).filter(|it| !it.is_empty()).unwrap_or(usual_prompt).to_owned();
+    let terms = (flags.ttl, flags.on_expiry.unwrap_or(OnExpiry::Wake), flags.pause_goal);
+    let intent = || {
+        digest(json::line(&(&intent, &prompt, &context.cwd, &addressee.target.thread_id, terms)))
+    };
+    let idempotency = flags.idempotency_key.map(|key| Idempotency {
+        key,
+        intent: intent(),
+        other: Default::default(),
+    });
+    let id = idempotency
+        .as_ref()
+        .map_or_else(|| WakeId::random(now), |it| Ok(WakeId::for_key(&it.key)))?;
+    let deadline =
+        |at: Time| Deadline { at_ms: at.millis(), on_expiry: terms.1, other: Default::default() };
+    let arming = Arming {
+        idempotency,
+        deadline: flags.ttl.and_then(|ttl| now.plus(ttl)).map(deadline),
+        pause_goal: flags.pause_goal,
+        ..Arming::new(id, now, context.cwd.clone(), addressee.target, predicate, prompt)
     };
     arming.check()?;
     context.activate(&context.root);
     let unmonitored = context.why_unmonitored();
-    if let (true, Some(why)) = (args.require_monitor, &unmonitored) {
+    if let (true, Some(why)) = (flags.require_monitor, &unmonitored) {
         refuse!("{why}");
     }
-
-    for _ in 0..ID_TRIES {
-        addressee::grant_for_person(
-            context,
-            &Record::new(arming.clone(), None),
-            thread_cwd.as_deref(),
-        )?;
-        let (found, is_new) = match (place(context, &arming)?, &arming.idempotency) {
-            (Placed::New(found), _) => (found, true),
-            (Placed::Existing(found), Some(asked)) => {
-                check_repeat(asked, &found.record)?;
-                (found, false)
-            }
-            (Placed::Existing(_), None) => {
-                arming.id = WakeId::random(Time::now())?;
-                continue;
-            }
-        };
-        return Ok(report(context, &found, is_new, unmonitored, args.json, now));
+    let (mut found, is_new) = placing::place(context, arming, &author, addressee.cwd.as_deref())?;
+    if unmonitored.is_none() {
+        placing::wait_for_goal(context, &mut found);
     }
-    refuse!("no free wake id was found; try again")
+    let armed = Armed::new(context, found, is_new, unmonitored, warnings, now);
+    Ok((armed, if is_new { jobs } else { Vec::new() }))
 }
 
-enum Placed {
-    New(Found),
-    /// Nothing was written: this wake has the id.
-    Existing(Found),
-}
-
-fn place(context: &Context, arming: &Arming) -> Result<Placed> {
-    let existing = || listing::try_find(context, &arming.id);
-    // A repeat may still be waiting in a drop folder.
-    if arming.idempotency.is_some()
-        && let Some(found) = existing()?
-    {
-        return Ok(Placed::Existing(found));
+impl Flags {
+    fn as_typed(&self) -> impl Iterator<Item = String> {
+        let flags = [
+            self.require_monitor.then(|| "--require-monitor".to_owned()),
+            self.idempotency_key.as_ref().map(|key| format!("--idempotency-key {}", quoted(key))),
+            self.ttl.map(|ttl| format!("--ttl {}", duration::spell(ttl))),
+            (self.on_expiry == Some(OnExpiry::Drop)).then(|| "--on-expiry drop".to_owned()),
+            self.pause_goal.then(|| "--pause-goal".to_owned()),
+            self.json.then(|| "--json".to_owned()),
+        ];
+        flags.into_iter().flatten()
     }
-    let record = Record::new(arming.clone(), None);
-    match Spool::create(&context.root).and_then(|spool| spool.add(&record)) {
-        Ok(None) => return Ok(Placed::New(Found { record, waits_in: None })),
-        Ok(Some(record)) => return Ok(Placed::Existing(Found { record, waits_in: None })),
-        Err(error) if error.is_denied() => {}
-        Err(error) => return Err(error.into()),
-    }
-    if let Some(found) = existing()? {
-        return Ok(Placed::Existing(found));
-    }
-    Ok(match Inbox::drop_folder(context)?.ask(context, Action::Arm(arming.clone().into()))? {
-        Answer::Waiting(path) => Placed::New(Found { record, waits_in: Some(path) }),
-        // A sandbox that began before `.codex` existed cannot see the spool.
-        Answer::Taken => Placed::New(existing()?.unwrap_or(Found { record, waits_in: None })),
-        Answer::Occupied => Placed::Existing(listing::find(context, &arming.id)?),
-    })
-}
-
-fn check_repeat(asked: &Idempotency, existing: &Record) -> Result<()> {
-    let (id, status) = (&existing.id, existing.status);
-    if !existing.idempotency.as_ref().is_some_and(|it| it.asks_the_same(asked)) {
-        refuse!(
-            "that idempotency key belongs to {id}, which asks for something else; use another key, or see `codex-wake show {id}`"
-        );
-    }
-    if !status.is_active() {
-        refuse!("that idempotency key belongs to {id}, which is {status}; use another key");
-    }
-    Ok(())
-}
-
-#[derive(Serialize)]
-struct Report<'a> {
-    id: &'a WakeId,
-    path: &'a Path,
-    wake_root: &'a Path,
-    status: Status,
-    predicate: &'a Kept<Predicate>,
-    /// False for a repeat with the same idempotency key.
-    created: bool,
-    monitor_ready: bool,
-    /// The request is in a drop folder, and no daemon has taken it yet.
-    request_waiting: bool,
-    warnings: &'a [String],
-}
-
-fn report(
-    context: &Context,
-    found: &Found,
-    is_new: bool,
-    unmonitored: Option<String>,
-    as_json: bool,
-    now: Time,
-) -> Output {
-    let Found { record, waits_in } = found;
-    let status = if is_new { Status::Pending } else { record.status };
-    let path: PathBuf =
-        waits_in.clone().unwrap_or_else(|| context.root.record_path(status, &record.id));
-    let mut warnings = Vec::new();
-    if waits_in.is_some() {
-        warnings.push("the request waits in its drop folder until a daemon takes it".to_owned());
-    } else {
-        warnings.extend(record.obstacle().or_else(|| foreseen_hold(context, record)));
-    }
-    warnings.extend(unmonitored.iter().map(|why| format!("do not rely on this wake yet: {why}")));
-
-    let output = if as_json {
-        Output::json(&Report {
-            id: &record.id,
-            path: &path,
-            wake_root: context.root.path(),
-            status: record.status,
-            predicate: &record.predicate,
-            created: is_new,
-            monitor_ready: unmonitored.is_none(),
-            request_waiting: waits_in.is_some(),
-            warnings: &warnings,
-        })
-    } else {
-        Output::default().line(format_args!("{} {}", record.id, path.display()))
-    };
-    let when = record.predicate.get().ok().map(|predicate| match predicate.due_at() {
-        Some(due) if due > now => {
-            format!("wakes at {due}, in {}", duration::spell(duration::rounded(due.since(now))))
-        }
-        Some(due) => format!("{due} has passed, so it wakes at once"),
-        None => format!("wakes when {predicate}"),
-    });
-    output.noting(when).noting(warnings.into_iter().map(|it| format!("warning: {it}")))
-}
-
-/// The daemon will hold such a wake, and the author should hear of that now.
-fn foreseen_hold(context: &Context, record: &Record) -> Option<String> {
-    let served =
-        Some(context.served_codex_home()).filter(|home| *home != context.places.codex_home);
-    let names_program = record.target.get().is_ok_and(|it| it.codex_cmd.is_some());
-    let home = served.or(names_program.then(|| context.places.codex_home.clone()))?;
-    let mut judged = record.clone();
-    judged.holds = context.authority(&Grants::load(&context.places), &home).holds(record, None);
-    judged.obstacle()
 }

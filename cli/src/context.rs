@@ -42,6 +42,15 @@ impl Context {
         let cwd = env::current_dir().map_err(|error| {
             format!("the current folder is unusable ({error}); `cd` to another")
         })?;
+        Self::in_folder(cwd, wake_root, repo_root, places)
+    }
+
+    pub fn in_folder(
+        cwd: PathBuf,
+        wake_root: Option<&Path>,
+        repo_root: Option<&Path>,
+        places: Places,
+    ) -> Result<Self> {
         let known = match (wake_root, repo_root) {
             (Some(path), _) => Some(Root::at(path)?),
             (None, Some(tree)) => Some(Root::in_tree(tree)?),

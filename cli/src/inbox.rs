@@ -40,7 +40,7 @@ impl Inbox {
         let Some(folder) = drop_folder::highest_writable(&context.root, &context.cwd)? else {
             refuse!(
                 "neither {} nor the repository around it can be written from here; \
-                 under a read-only sandbox, run this command with escalated permissions",
+                 under a read-only sandbox, use the MCP tool schedule_wake, or escalated permissions",
                 shown(context.root.path())
             );
         };

@@ -1,7 +1,7 @@
 //! Reads a root's wakes as they stand, counting the requests that still wait for a daemon.
 
-use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::collections::{BTreeSet, HashMap};
 use std::ffi::OsString;
 use std::path::PathBuf;
 
@@ -11,7 +11,7 @@ use spool::text::shown;
 use spool::{Dir, Origin, Record, Spool, Status, Time, WakeId, drop_folder};
 
 use crate::context::Context;
-use crate::error::Result;
+use crate::error::{Result, refuse};
 use crate::parallel;
 
 /// Fewer files than this are not worth a thread.
@@ -93,6 +93,30 @@ pub fn try_find(context: &Context, id: &WakeId) -> Result<Option<Found>> {
 
 pub fn find(context: &Context, id: &WakeId) -> Result<Found> {
     try_find(context, id)?.ok_or_else(|| context.no_such_wake(id).into())
+}
+
+/// A schedule's ticks and a wake's follow-ups begin with its id, and do not make that ambiguous.
+pub fn find_by_prefix(context: &Context, typed: &WakeId) -> Result<Found> {
+    if let Some(found) = try_find(context, typed)? {
+        return Ok(found);
+    }
+    let spool = Spool::open(&context.root)?;
+    let waiting = Requests::read(context, spool.as_ref()).armings.into_iter().map(|it| it.0.id);
+    let mut ids = BTreeSet::from_iter(waiting);
+    for (_, folder) in spool.iter().flat_map(Spool::folders) {
+        ids.extend(folder.names()?.iter().filter_map(|name| Spool::id_of(folder, name)?.ok()));
+    }
+    let mut ids = ids.iter().filter(|id| id.as_str().starts_with(typed.as_str()));
+    let first = ids.next().ok_or_else(|| context.no_such_wake(typed))?;
+    let is_offspring = |id: &&WakeId| {
+        id.as_str().strip_prefix(first.as_str()).is_some_and(|it| it.starts_with(['-', '.']))
+    };
+    match ids.find(|id| !is_offspring(id)) {
+        Some(other) => refuse!(
+            "{typed} could be {first}, {other} or more; type more of it, or see `codex-wake list`"
+        ),
+        None => find(context, first),
+    }
 }
 
 pub struct Listing<T> {

@@ -3,6 +3,7 @@
 pub mod credentials;
 pub mod diagnosis;
 pub mod launch;
+pub mod mcp_entry;
 pub mod monitor;
 pub mod supervisor;
 pub mod systemd;

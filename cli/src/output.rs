@@ -26,7 +26,7 @@ pub fn say(words: impl Display) {
     let _ = writeln!(io::stdout(), "{}", printable(&words.to_string()));
 }
 
-#[derive(Default)]
+#[derive(Default, PartialEq)]
 pub struct Output {
     /// In order. A long list is not copied into one text.
     pieces: Vec<String>,
@@ -125,15 +125,29 @@ impl Output {
     }
 
     pub fn print(self) -> ExitCode {
+        match self.try_print() {
+            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+                refusal(PROGRAM, format_args!("cannot write the result: {error}"))
+            }
+            _ => ExitCode::from(self.exit_code),
+        }
+    }
+
+    /// The notes follow even if nobody reads the result.
+    pub fn try_print(&self) -> io::Result<()> {
         let mut stdout = BufWriter::with_capacity(PIPE_BYTES, io::stdout().lock());
         let written = self.pieces.iter().try_for_each(|it| stdout.write_all(it.as_bytes()));
-        match written.and_then(|()| stdout.flush()) {
-            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-                return refusal(PROGRAM, format_args!("cannot write the result: {error}"));
-            }
-            _ => self.notes.into_iter().for_each(note),
-        }
-        ExitCode::from(self.exit_code)
+        let written = written.and_then(|()| stdout.flush());
+        self.notes.iter().for_each(note);
+        written
+    }
+
+    /// The result and then the notes, for a reader that has only one stream.
+    pub fn into_text(self) -> String {
+        self.pieces
+            .into_iter()
+            .chain(self.notes.into_iter().map(|it| printable(&it) + "\n"))
+            .collect()
     }
 }
 

@@ -7,16 +7,21 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, ExitCode};
 use std::{env, fs};
 
-use broker::launcher::WORKER_PROGRAM;
+use broker::launcher::{USAGE, WORKER_PROGRAM};
+use broker::service::served_trees;
 use broker::starter::{STARTER, STARTER_UNIT, Starter};
 use broker::{Fatal, VERSION, inherited_link};
 use dispatcher::headless::{self, MINDER, Server};
-use dispatcher::{codex, pane};
-use ipc::{BrokerLink, FromWorker};
+use dispatcher::turns::Turns;
+use dispatcher::{codex, pane, usage};
+use ipc::launch::Settings;
+use ipc::{BrokerLink, Channel, FromWorker};
 use observers::Observer;
+use observers::content::Content;
 use observers::files::Files;
 use observers::polled::Polled;
 use observers::process::Processes;
+use policy::grants::Grants;
 use policy::{Role, Surroundings};
 use spool::Places;
 use spool::text::{note, shown};
@@ -85,6 +90,24 @@ fn work(role: Role, version: &Path, link: OwnedFd, args: &[PathBuf]) -> Result<(
         (Role::Files, []) => observe(role, link, Files::new()?),
         (Role::Poll, []) => observe(role, link, Polled::default()),
         (Role::Proc, []) => observe(role, link, Processes::new()?),
+        (Role::Content, []) => {
+            let keeper = Channel::<(), Settings>::from(link);
+            let (settings, _) = keeper.receive_with()?;
+            let (observer, grants) = (Content::new()?, Grants::load(&settings.places));
+            let folders =
+                grants.readable().filter_map(|it| it.ancestors().skip(1).find(|it| it.is_dir()));
+            let (trees, granted_folders) =
+                (served_trees(&settings), folders.map(Into::into).collect());
+            policy::confine(
+                role,
+                &Surroundings { trees, granted_folders, ..Surroundings::default() },
+            )?;
+            observers::serve(&OwnedFd::from(keeper).into(), observer)
+        }
+        (Role::Turns, [home]) => observe_in(role, home, link, Turns::new(home.clone())?),
+        (Role::Turns, [home, kind]) if kind == Path::new(USAGE) => {
+            observe_in(role, home, link, usage::Watch::new(home)?)
+        }
         (Role::Codex, [home]) => {
             let socket = Places::control_socket(home);
             let stream =
@@ -112,6 +135,16 @@ fn work(role: Role, version: &Path, link: OwnedFd, args: &[PathBuf]) -> Result<(
 
 fn observe(role: Role, link: OwnedFd, observer: impl Observer) -> Result<(), Fatal> {
     policy::confine(role, &Surroundings::default())?;
+    observers::serve(&link.into(), observer)
+}
+
+fn observe_in(
+    role: Role,
+    codex_home: &Path,
+    link: OwnedFd,
+    observer: impl Observer,
+) -> Result<(), Fatal> {
+    confine_in(role, codex_home, None)?;
     observers::serve(&link.into(), observer)
 }
 

@@ -3,6 +3,7 @@
 //! One connection serves every thread. Each thread that has work gets a task of its own, so a slow
 //! one delays no other; all of them run on this process's one OS thread.
 
+mod chores;
 mod client;
 mod connection;
 mod courier;
@@ -84,6 +85,7 @@ impl Dispatcher {
         let (thread, signal) = match task {
             CodexTask::Inspect(thread) => (thread, Signal::Inspect(ticket)),
             CodexTask::Deliver(errand) => (errand.thread.clone(), Signal::Start(ticket, errand)),
+            CodexTask::Chore(chore) => (chore.thread.clone(), Signal::Chore(ticket, chore)),
         };
         let desk = match self.desks.entry(thread.clone()) {
             Entry::Occupied(desk) => desk.into_mut(),

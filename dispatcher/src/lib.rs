@@ -1,5 +1,5 @@
 //! Workers that deliver a wake to its agent. Each runs in its own confined process and sends only
-//! the fixed text of a [`spool::prompt::Prompt`]. The CLI looks at threads and panes with the same
+//! the fixed text of a [`spool::prompt::Prompt`]. Those that observe threads are here too, and the CLI looks at threads and panes with the same
 //! code.
 #![forbid(unsafe_code)]
 
@@ -8,6 +8,8 @@ pub mod headless;
 pub mod owner;
 pub mod pane;
 pub mod rollout;
+pub mod turns;
+pub mod usage;
 
 use ipc::BrokerLink;
 use ipc::codex::{CodexReport, CodexTask};

@@ -54,6 +54,11 @@ impl Owners {
         )
     }
 
+    /// We make that folder ourselves, but only a Codex that takes locks leaves a file in it.
+    pub fn are_kept_in(codex_home: &Path) -> bool {
+        fs::read_dir(Places::writer_locks(codex_home)).is_ok_and(|mut it| it.next().is_some())
+    }
+
     pub fn of(&self, thread: &ThreadId) -> Option<i32> {
         self.0.get(thread).copied()
     }

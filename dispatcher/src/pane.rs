@@ -17,7 +17,7 @@ use ipc::{FromWorker, ToWorker};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use spool::prompt::ID_MARKER;
 use spool::text::note;
-use spool::{Places, Route, ThreadId, Time};
+use spool::{Route, ThreadId, Time};
 
 use self::screen::{Rule, Screen};
 use self::tmux::{Pane, Tmux};
@@ -105,6 +105,7 @@ impl Typist {
                 ));
             }
             CodexTask::Deliver(errand) => errand,
+            CodexTask::Chore(_) => return Err("a chore is for an app-server".into()),
         };
         let Goal::Paste(hint) = &errand.goal else {
             return Err("the broker asked for more than a paste".into());
@@ -120,12 +121,9 @@ impl Typist {
     }
 
     fn owner(&self, owners: &Owners, thread: &ThreadId, hint: &PaneHint) -> Option<Process> {
-        // We make that folder ourselves, but only a Codex that takes locks leaves a file in it.
-        let mut locks =
-            std::fs::read_dir(Places::writer_locks(&self.codex_home)).into_iter().flatten();
         match (owners.of(thread), hint.client) {
             (Some(pid), _) => Process::of(pid),
-            (None, Some((pid, ticks))) if locks.next().is_none() => {
+            (None, Some((pid, ticks))) if !Owners::are_kept_in(&self.codex_home) => {
                 Process::of(pid).filter(|it| it.is_codex() && it.start_ticks() == ticks)
             }
             _ => None,

@@ -144,7 +144,7 @@ pub fn is_mid_turn(path: &Path, lock: &Path) -> Option<bool> {
     search_tail(path, last_turn_event)
 }
 
-fn search_tail<T>(path: &Path, search: fn(&[u8]) -> Option<T>) -> Option<T> {
+pub(crate) fn search_tail<T>(path: &Path, search: fn(&[u8]) -> Option<T>) -> Option<T> {
     let mut file = File::open(path).ok()?;
     let length = file.metadata().ok()?.len();
     for window in TAIL_BYTES {
@@ -173,14 +173,14 @@ struct Kind {
 }
 
 /// The lines from the last to the first, each with its type or, for an event, the event's.
-fn backwards(lines: &[u8]) -> impl Iterator<Item = (String, &[u8])> {
+pub(crate) fn backwards(lines: &[u8]) -> impl Iterator<Item = (String, &[u8])> {
     lines.rsplit(|byte| *byte == b'\n').filter_map(|bytes| {
         let line: Line<Kind> = serde_json::from_slice(bytes).ok()?;
         Some((if line.kind == "event_msg" { line.payload.kind? } else { line.kind }, bytes))
     })
 }
 
-fn payload<T: DeserializeOwned>(bytes: &[u8]) -> Option<T> {
+pub(crate) fn payload<T: DeserializeOwned>(bytes: &[u8]) -> Option<T> {
     serde_json::from_slice::<Line<T>>(bytes).ok().map(|line| line.payload)
 }
 

@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use arbitrary::Arbitrary;
-use broker::machine::{Event, step};
+use broker::machine::{Event, Sighting, step};
 use ipc::codex::{Delay, Ending, Progress};
 use spool::{Hold, Lack, Outcome, Phase, Record, Route, Status, Time, json};
 
@@ -40,9 +40,9 @@ impl From<Happening> for Event {
             Happening::Held(false) => Self::Judged(Vec::new()),
             Happening::Held(true) => Self::Judged(vec![Hold::new(Lack::Thread, "why")]),
             Happening::Tick => Self::Tick,
-            Happening::Met => Self::Met(None),
+            Happening::Met => Self::Sighted(0, Sighting::Met),
             Happening::Obstructed(is_so) => Self::Obstructed(is_so.then(why)),
-            Happening::Unobservable => Self::Unobservable(why()),
+            Happening::Unobservable => Self::Sighted(0, Sighting::Impossible(why())),
             Happening::Attempt(route) => Self::Attempt(ROUTES[usize::from(route) % ROUTES.len()]),
             Happening::RouteClosed => Self::RouteClosed,
             Happening::Unreachable => Self::Unreachable(why()),

@@ -6,6 +6,8 @@ use ipc::ToWorker;
 
 libfuzzer_sys::fuzz_target!(|frame: &[u8]| {
     reread_frame::<ToWorker<ipc::codex::CodexTask>>(frame);
+    reread_frame::<ToWorker<ipc::content::ContentWatch>>(frame);
+    reread_frame::<ToWorker<ipc::turns::TurnWatch>>(frame);
     reread_frame::<ToWorker<ipc::files::FileWatch>>(frame);
     reread_frame::<ToWorker<ipc::files::PolledWatch>>(frame);
     reread_frame::<ToWorker<spool::ProcessIdentity>>(frame);

@@ -6,6 +6,8 @@ use ipc::FromWorker;
 
 libfuzzer_sys::fuzz_target!(|frame: &[u8]| {
     reread_frame::<FromWorker<ipc::codex::CodexReport>>(frame);
+    reread_frame::<FromWorker<ipc::content::ContentReport>>(frame);
+    reread_frame::<FromWorker<ipc::turns::TurnReport>>(frame);
     reread_frame::<FromWorker<ipc::files::FilesReport>>(frame);
     reread_frame::<FromWorker<ipc::files::PollReport>>(frame);
     reread_frame::<FromWorker<ipc::process::ProcessReport>>(frame);

@@ -7,11 +7,14 @@ use serde::{Deserialize, Serialize};
 use spool::prompt::Prompt;
 use spool::{Outcome, Route, ThreadId};
 
+use crate::chore::{Chore, ChoreReport};
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum CodexTask {
     /// Report the thread's [`ThreadFacts`], without loading it.
     Inspect(ThreadId),
     Deliver(Box<Errand>),
+    Chore(Chore),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -88,6 +91,7 @@ pub enum CodexReport {
     /// Ends an errand. The text is not in Codex.
     OutOfReach(ThreadFacts),
     Progress(Progress),
+    Chore(ChoreReport),
 }
 
 impl CodexReport {

@@ -24,6 +24,11 @@ pub enum Worker {
     Files,
     Poll,
     Proc,
+    /// Its first frame is the keeper's [`Settings`], from which it finds out what it may read.
+    Content,
+    Turns(Home),
+    /// The same role, watching every thread of the daemon's own Codex home.
+    Usage,
     /// Talks to the shared daemon of a Codex home.
     Codex(Home),
     /// The same role, talking to an app-server of our own, which is started for it.

@@ -5,12 +5,15 @@
 //! wakes or spool paths.
 
 mod channel;
+pub mod chore;
 pub mod codec;
 pub mod codex;
+pub mod content;
 mod descriptor;
 pub mod files;
 pub mod launch;
 pub mod process;
+pub mod turns;
 mod worker;
 
 pub use channel::{Channel, Error, Result};

@@ -6,7 +6,7 @@ use ipc::codex::{Reach, ThreadFacts};
 use ipc::launch::{Entry, GrantId};
 use spool::limits::PATH_BYTES;
 use spool::text::shown;
-use spool::{Hold, Lack, Record, Root, Target, digest};
+use spool::{Hold, Lack, Predicate, Record, Root, Target, digest};
 
 use crate::grants::{Allowance, Grant, Grants};
 
@@ -37,6 +37,13 @@ impl Authority<'_> {
             let (theirs, ours) = (shown(path), shown(self.codex_home));
             let reason = format!("its Codex home is {theirs}, and the daemon's is {ours}");
             holds.push(hold(Lack::CodexHome, reason));
+        }
+        if self.lacks(record, Lack::Content) {
+            let paths = Vec::from_iter(self.outside_reads(record).map(shown)).join(" and ");
+            holds.push(hold(
+                Lack::Content,
+                format!("it would read {paths}, outside its repository"),
+            ));
         }
         if let Some(facts) = thread {
             let reach = self.reach(record);
@@ -80,7 +87,7 @@ impl Authority<'_> {
         let Target { thread_id, codex_home, codex_cmd, .. } = record.target.get().ok()?;
         let allows = match lack {
             Lack::Thread if self.may_be_from_sandbox(record) => Allowance::SandboxWake {
-                wake_id: record.follow_up.as_ref().map_or(&record.id, |it| &it.wake_id).clone(),
+                wake_id: record.armed_id().clone(),
                 thread_id: thread_id.clone(),
                 prompt_sha256: digest(&record.prompt),
             },
@@ -89,9 +96,24 @@ impl Authority<'_> {
             Lack::CodexHome => Allowance::CodexHome {
                 path: codex_home.as_ref().filter(|home| *home != self.codex_home)?.clone(),
             },
+            Lack::Content => {
+                let paths = Vec::from_iter(self.outside_reads(record).map(Path::to_owned));
+                Allowance::Content { paths: Some(paths).filter(|it| !it.is_empty())? }
+            }
             Lack::Support => return None,
         };
         Some(Grant { wake_root: self.root.path().to_owned(), allows })
+    }
+
+    /// Where the links on a wake's path may lead: anywhere in the repository, but from a granted
+    /// file nowhere else.
+    pub fn readable_around<'a>(&'a self, path: &'a Path) -> &'a Path {
+        if path.starts_with(self.root.tree()) { self.root.tree() } else { path }
+    }
+
+    fn outside_reads<'a>(&'a self, record: &'a Record) -> impl Iterator<Item = &'a Path> {
+        let parts = record.predicate.get().map(Predicate::parts).unwrap_or_default();
+        parts.iter().filter_map(Predicate::read_path).filter(|it| !it.starts_with(self.root.tree()))
     }
 
     fn may_be_from_sandbox(&self, record: &Record) -> bool {

@@ -22,6 +22,7 @@ pub struct Surroundings {
     pub programs: Vec<PathBuf>,
     pub libraries: Vec<PathBuf>,
     pub trees: Vec<PathBuf>,
+    pub granted_folders: Vec<PathBuf>,
     pub places: Option<Places>,
     pub codex_home: Option<PathBuf>,
     pub tmux: Option<PathBuf>,
@@ -55,6 +56,7 @@ impl Surroundings {
             Place::Parents => (self.trees.iter().chain(places.map(|it| &it.state)))
                 .map(|path| path.parent().unwrap_or(path).to_owned())
                 .collect(),
+            Place::GrantedFolders => self.granted_folders.clone(),
             Place::Monitors => places.map(Places::monitors).collect(),
             Place::Registry => places.map(|it| it.registry.clone()).collect(),
             Place::Grants => places.map(Places::grants).collect(),

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use spool::text::shown;
 use spool::{Dir, Places, Result, ThreadId, WakeId, digest, json};
 
+use crate::limits::{self, Limits};
 use crate::programs::{Problem, Writable};
 use crate::registry::{Enrolment, Filed, Registry};
 
@@ -44,6 +45,10 @@ pub enum Allowance {
     CodexHome {
         path: PathBuf,
     },
+    /// Files outside the repository, whose lines a wake may search and report.
+    Content {
+        paths: Vec<PathBuf>,
+    },
 }
 
 impl Grant {
@@ -59,7 +64,9 @@ impl Grant {
                 writable.check_program(path)
             }
             Allowance::CodexHome { path } => writable.check_apart(path),
-            Allowance::Thread { .. } | Allowance::SandboxWake { .. } => Ok(()),
+            Allowance::Thread { .. }
+            | Allowance::SandboxWake { .. }
+            | Allowance::Content { .. } => Ok(()),
         }
     }
 
@@ -78,6 +85,9 @@ impl fmt::Display for Allowance {
             Self::Program { path } => write!(f, "run {} as Codex", shown(path)),
             Self::DefaultProgram { path } => write!(f, "run {} as Codex by default", shown(path)),
             Self::CodexHome { path } => write!(f, "use the Codex home {}", shown(path)),
+            Self::Content { paths } => {
+                write!(f, "read {}", Vec::from_iter(paths.iter().map(|it| shown(it))).join(" and "))
+            }
         }
     }
 }
@@ -85,6 +95,7 @@ impl fmt::Display for Allowance {
 #[derive(Debug, Default)]
 pub struct Grants {
     granted: BTreeMap<GrantId, Grant>,
+    pub limits: Limits,
     /// A file that cannot be read grants nothing.
     pub unusable: Vec<spool::Error>,
 }
@@ -116,6 +127,7 @@ impl Grants {
                 _ => {}
             }
         }
+        self.limits = folder.read_json(limits::FILE)?.unwrap_or_default();
         Ok(())
     }
 
@@ -140,6 +152,14 @@ impl Grants {
             Allowance::CodexHome { path } => Some(path),
             _ => None,
         }
+    }
+
+    /// The files outside the repositories that some wake may read.
+    pub fn readable(&self) -> impl Iterator<Item = &PathBuf> {
+        self.granted.values().flat_map(|grant| match &grant.allows {
+            Allowance::Content { paths } => paths.as_slice(),
+            _ => &[],
+        })
     }
 
     pub fn default_program(&self, root: &Path) -> Option<GrantId> {
@@ -167,7 +187,7 @@ impl Grants {
 
 impl FromIterator<Grant> for Grants {
     fn from_iter<I: IntoIterator<Item = Grant>>(grants: I) -> Self {
-        Self { granted: grants.into_iter().map(|it| (it.id(), it)).collect(), unusable: Vec::new() }
+        Self { granted: grants.into_iter().map(|it| (it.id(), it)).collect(), ..Self::default() }
     }
 }
 

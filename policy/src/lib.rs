@@ -7,6 +7,7 @@ mod descriptors;
 mod files;
 mod filter;
 pub mod grants;
+pub mod limits;
 pub mod profiles;
 pub mod programs;
 pub mod registry;

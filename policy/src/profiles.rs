@@ -71,6 +71,11 @@ const READ_LINKS: &[Call] = calls! {
 };
 
 #[rustfmt::skip]
+const REAL_PATHS: &[Call] = calls! {
+    SYS_faccessat2, OneOf(2, &[libc::F_OK]), "realpath checks a folder before `..` or a last `/`";
+};
+
+#[rustfmt::skip]
 const READ_FILES: &[Call] = calls! {
     SYS_openat, Without(2, O_ACCMODE | O_CREAT | O_TRUNC), "opening the listed paths, for reading only";
     SYS_read,   Any,                                       "reading them";
@@ -183,7 +188,7 @@ pub static BROKER: Profile = Profile {
     name: "broker",
     side: Side::Local,
     launches: false,
-    calls: &[EVERY_ROLE, STAT, READ_LINKS, LIST_FOLDERS, INOTIFY, calls! {
+    calls: &[EVERY_ROLE, STAT, READ_LINKS, REAL_PATHS, LIST_FOLDERS, INOTIFY, calls! {
         SYS_openat,          Without(2, O_TRUNC),    "records; no file is ever changed in place";
         SYS_write,           Any,                    "records, verdicts and the log";
         SYS_fsync,           Any,                    "making a transition durable";
@@ -244,13 +249,42 @@ pub static PROC: Profile = Profile {
     paths: &[path(Read, Place::Fixed("/proc"), "start times and the boot id; Landlock hides other processes' memory and environment")],
 };
 
+/// It runs the patterns that agents write, so it can only read, and nothing of Codex's.
+#[rustfmt::skip]
+pub static CONTENT: Profile = Profile {
+    name: "content",
+    side: Side::Local,
+    launches: false,
+    calls: &[EVERY_ROLE, STAT, READ_LINKS, REAL_PATHS, READ_FILES, INOTIFY, calls! {
+        SYS_pread64, Any, "a log, from where it left off";
+        SYS_flock,   Any, "whether a job's runner still lives";
+    }],
+    paths: &[
+        path(Read, Place::Trees,          "logs, and the results of jobs"),
+        path(Read, Place::GrantedFolders, "a granted log, which rotation replaces"),
+    ],
+};
+
+#[rustfmt::skip]
+pub static TURNS: Profile = Profile {
+    name: "turns",
+    side: Side::Local,
+    launches: false,
+    calls: &[EVERY_ROLE, STAT, READ_LINKS, REAL_PATHS, READ_FILES, LIST_FOLDERS, INOTIFY],
+    paths: &[
+        path(Read, Place::Rollouts,       "when a thread's turn ends, and whether it has read its job's result"),
+        path(List, Place::WriterLocks,    "which threads are open"),
+        path(Read, Place::Fixed("/proc"), "who holds those locks"),
+    ],
+};
+
 /// It has no way to open a socket: its one connection is made before it is confined.
 #[rustfmt::skip]
 pub static CODEX: Profile = Profile {
     name: "codex",
     side: Side::Local,
     launches: false,
-    calls: &[EVERY_ROLE, STAT, READ_LINKS, READ_FILES],
+    calls: &[EVERY_ROLE, STAT, READ_LINKS, REAL_PATHS, READ_FILES],
     paths: &[path(Read, Place::Rollouts, "whether a thread is sandboxed, which Codex tells only by loading it")],
 };
 
@@ -260,7 +294,7 @@ pub static PANE: Profile = Profile {
     name: "pane",
     side: Side::Local,
     launches: false,
-    calls: &[EVERY_ROLE, STAT, READ_LINKS, READ_FILES, LIST_FOLDERS, SPAWN, CONNECT, calls! {
+    calls: &[EVERY_ROLE, STAT, READ_LINKS, REAL_PATHS, READ_FILES, LIST_FOLDERS, SPAWN, CONNECT, calls! {
         SYS_pipe2,           Any,                  "a client's output, and its own signal pipe";
         SYS_fcntl,           OneOf(1, &[F_DUPFD_CLOEXEC]), "its errors go down the same pipe";
         SYS_clock_nanosleep, Any,                  "waiting for Codex to draw a paste";

@@ -16,6 +16,8 @@ pub enum Role {
     Files,
     Poll,
     Proc,
+    Content,
+    Turns,
     Codex,
     Pane,
 }
@@ -28,13 +30,15 @@ pub enum Side {
 }
 
 impl Role {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 10] = [
         Self::Keeper,
         Self::NetworkLauncher,
         Self::Broker,
         Self::Files,
         Self::Poll,
         Self::Proc,
+        Self::Content,
+        Self::Turns,
         Self::Codex,
         Self::Pane,
     ];
@@ -47,6 +51,8 @@ impl Role {
             Self::Files => &profiles::FILES,
             Self::Poll => &profiles::POLL,
             Self::Proc => &profiles::PROC,
+            Self::Content => &profiles::CONTENT,
+            Self::Turns => &profiles::TURNS,
             Self::Codex => &profiles::CODEX,
             Self::Pane => &profiles::PANE,
         }
@@ -77,6 +83,8 @@ impl From<Worker> for Role {
             Worker::Files => Self::Files,
             Worker::Poll => Self::Poll,
             Worker::Proc => Self::Proc,
+            Worker::Content => Self::Content,
+            Worker::Turns(_) | Worker::Usage => Self::Turns,
             Worker::Codex(_) | Worker::Headless(_) => Self::Codex,
             Worker::Pane(_) => Self::Pane,
         }
@@ -165,6 +173,8 @@ pub enum Place {
     Trees,
     /// The folders that hold the trees and our state, in which those can be made anew.
     Parents,
+    /// The folders of the files that the operator lets wakes read.
+    GrantedFolders,
     Monitors,
     Grants,
     Registry,

@@ -51,7 +51,8 @@ fn is_allowed(role: Role, probe: Probe, landlock_abi: Option<u8>) -> bool {
     let has_scopes = landlock_abi >= Some(SCOPES);
     match (role, probe) {
         (Role::Broker | Role::Keeper, ReadTree | WriteTree | ReadGrant) => true,
-        (Role::Codex | Role::Pane | Role::Keeper, ReadRollout) => true,
+        (Role::Content, ReadTree) => true,
+        (Role::Turns | Role::Codex | Role::Pane | Role::Keeper, ReadRollout) => true,
         // Dispatchers connect before they confine themselves, to a Codex home granted at any time.
         (Role::Keeper, ConnectUnixPath | ReadOutside | ListOutside | MakeFolderOutside) => true,
         // A tree can be cloned anew.

@@ -38,6 +38,7 @@ fn words(place: Place) -> String {
         Place::Parents => {
             "the folders around the repository and our state; for the supervisor, `/`"
         }
+        Place::GrantedFolders => "the folders of granted files",
         Place::Monitors => "`~/.local/state/codex-wake/monitors`",
         Place::Grants => "`~/.config/codex-wake/grants.d`",
         Place::Registry => "`~/.config/codex-wake/roots.d`",

@@ -53,6 +53,12 @@ pub enum Reply {
     Fail(u16),
     /// Run a shell command in the sandbox.
     Run(String),
+    /// The same, but go on after a moment and leave it running.
+    Start(String),
+    /// Call one of the product's MCP tools.
+    Tool(String, Value),
+    /// Refuse as the server does at a usage limit that resets at this Unix time.
+    Limit(u64),
     /// Ask the user's approval to run a shell command outside the sandbox.
     Escalate(String),
 }
@@ -66,6 +72,9 @@ impl Reply {
             Reply::Stream(text) => format!("STREAM: {text}"),
             Reply::Fail(status) => format!("FAIL: {status}"),
             Reply::Run(command) => format!("RUN: {command}"),
+            Reply::Start(command) => format!("START: {command}"),
+            Reply::Tool(name, arguments) => format!("TOOL: {name} {arguments}"),
+            Reply::Limit(resets_at) => format!("LIMIT: {resets_at}"),
             Reply::Escalate(command) => format!("ESCALATE: {command}"),
         }
     }
@@ -78,6 +87,12 @@ impl Reply {
             "STREAM" => Reply::Stream,
             "FAIL" => return text.parse().ok().map(Reply::Fail),
             "RUN" => Reply::Run,
+            "START" => Reply::Start,
+            "TOOL" => {
+                let (name, arguments) = text.split_once(' ')?;
+                return Some(Reply::Tool(name.to_owned(), arguments.parse().ok()?));
+            }
+            "LIMIT" => return text.parse().ok().map(Reply::Limit),
             "ESCALATE" => Reply::Escalate,
             _ => return None,
         };
@@ -107,6 +122,7 @@ struct State {
     /// Held replies to the first this many requests may go.
     released: usize,
     on_wake: Option<WakeScript>,
+    next: Option<Reply>,
 }
 
 #[derive(Clone)]
@@ -177,6 +193,11 @@ impl Model {
         self.state().on_wake = Some(Box::new(script));
     }
 
+    /// For the next turn, whatever its prompt.
+    pub fn next(&self, reply: Reply) {
+        self.state().next = Some(reply);
+    }
+
     /// Sends the replies now held.
     pub fn release(&self) {
         let mut state = self.state();
@@ -195,7 +216,8 @@ impl Model {
         } else {
             self.answer(request)
         };
-        let response = json!({"id": format!("resp_{serial}")});
+        let response = json!({"id": format!("resp_{serial}"),
+            "usage": {"input_tokens": 100, "output_tokens": 10, "total_tokens": 110}});
         let mut text = String::from(
             "HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nConnection: close\r\n\r\n",
         );
@@ -223,6 +245,14 @@ impl Model {
             Reply::Run(command) => {
                 shell_call(serial, &json!({"cmd": command, "yield_time_ms": 30_000}))
             }
+            Reply::Start(command) => {
+                shell_call(serial, &json!({"cmd": command, "yield_time_ms": 2500}))
+            }
+            Reply::Tool(name, arguments) => {
+                json!({"type": "function_call", "namespace": "mcp__codex_wake",
+                "name": name, "call_id": format!("call_{serial}"), "arguments": arguments.to_string()})
+            }
+            Reply::Limit(resets_at) => return stream.write_all(usage_limit(resets_at).as_bytes()),
             Reply::Escalate(command) => shell_call(
                 serial,
                 &json!({"cmd": command, "sandbox_permissions": "require_escalated",
@@ -242,8 +272,10 @@ impl Model {
 
     fn answer(&self, request: Request) -> (usize, Reply) {
         let mut state = self.state();
+        let next = state.next.take_if(|_| request.tool_output.is_none());
         let reply = match &state.on_wake {
             _ if request.tool_output.is_some() => None,
+            _ if next.is_some() => next,
             Some(script) if request.wake_id().is_some() => Some(script(&request)),
             _ => Reply::asked_by(&request.prompt),
         };
@@ -253,6 +285,20 @@ impl Model {
         self.changed.notify_all();
         (serial, reply)
     }
+}
+
+/// With a weekly window that is not used up, and resets much later.
+fn usage_limit(resets_at: u64) -> String {
+    let body = json!({"error": {"type": "usage_limit_reached", "plan_type": "plus", "resets_at": resets_at}}).to_string();
+    let window = |name, percent, minutes, at: u64| {
+        format!(
+            "x-codex-{name}-used-percent: {percent}\r\nx-codex-{name}-window-minutes: {minutes}\r\n\
+             x-codex-{name}-reset-at: {at}\r\n"
+        )
+    };
+    let windows = window("primary", 100, 300, resets_at)
+        + &window("secondary", 40, 10_080, resets_at + 400_000);
+    format!("HTTP/1.1 429 No\r\n{windows}Content-Length: {}\r\n\r\n{body}", body.len())
 }
 
 #[derive(Deserialize)]
@@ -265,7 +311,23 @@ struct InputItem {
     role: Option<String>,
     #[serde(default)]
     content: Vec<Part>,
-    output: Option<String>,
+    output: Option<ToolOutput>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum ToolOutput {
+    Text(String),
+    Parts(Vec<Part>),
+}
+
+impl ToolOutput {
+    fn text(self) -> String {
+        match self {
+            Self::Text(text) => text,
+            Self::Parts(parts) => Vec::from_iter(parts.into_iter().map(|it| it.text)).join("\n"),
+        }
+    }
 }
 
 #[derive(Deserialize)]
@@ -295,7 +357,7 @@ fn read_request(stream: &TcpStream) -> io::Result<Request> {
         match item.role.as_deref() {
             Some("user") => request.prompt = text,
             Some("developer") => request.context.push(text),
-            _ => request.tool_output = item.output.or(request.tool_output),
+            _ => request.tool_output = item.output.map(ToolOutput::text).or(request.tool_output),
         }
     }
     Ok(request)

@@ -160,6 +160,16 @@ impl<'lab> Thread<'lab> {
         self.call::<Value>("thread/queue/add", params);
     }
 
+    /// As its user does.
+    pub fn set_goal(&self, mut change: Value) {
+        change["origin"] = "user".into();
+        self.call::<Value>("thread/goal/set", change);
+    }
+
+    pub fn goal_status(&self) -> Value {
+        self.call::<Value>("thread/goal/get", json!({}))["goal"]["status"].take()
+    }
+
     /// Lifts the thread's sandbox, as its user can at any time.
     pub fn give_full_access(&self) {
         let params = json!({"sandboxPolicy": {"type": "dangerFullAccess"}});

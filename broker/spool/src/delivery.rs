@@ -89,12 +89,12 @@ pub struct DispatchResult {
     pub other: Unknown,
 }
 
-/// Marks a wake that the broker armed because the turn of another failed for a passing reason.
+/// Marks a wake that the broker armed because a turn failed for a passing reason.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct FollowUp {
     /// The first wake of the series.
     pub wake_id: WakeId,
-    /// Counted from 1.
+    /// Counted from 1. The resume after a usage limit is 0, as it is the first of its series.
     pub number: u32,
     /// The failed turn. Once the thread has had another, the follow-up is not needed.
     pub turn_id: String,

@@ -145,9 +145,12 @@ impl Dir {
         (self.stat(name)).is_some_and(|stat| stat.st_mode & libc::S_IFMT == libc::S_IFREG)
     }
 
-    /// The content of a regular file within the size limit, or `None` if there is no such entry.
-    pub fn read(&self, name: impl AsRef<OsStr>) -> Result<Option<Vec<u8>>> {
-        let name = name.as_ref();
+    /// A regular file, for reading, or `None` if there is no such entry.
+    pub fn open_file(&self, name: impl AsRef<OsStr>) -> Result<Option<File>> {
+        Ok(self.open_with_size(name.as_ref())?.map(|(file, _)| file))
+    }
+
+    fn open_with_size(&self, name: &OsStr) -> Result<Option<(File, u64)>> {
         let file = match self.open_entry(name, OFlag::O_RDONLY) {
             Ok(file) => file,
             Err(error) => {
@@ -160,15 +163,27 @@ impl Dir {
                 };
             }
         };
-        let failed = |error| self.failed("read", name, error);
-        let metadata = file.metadata().map_err(failed)?;
+        let metadata = file.metadata().map_err(|error| self.failed("read", name, error))?;
         if !metadata.is_file() {
             return Err(self.malformed(name, "it is not a regular file"));
         }
-        let size = usize::try_from(metadata.len()).unwrap_or(usize::MAX);
+        Ok(Some((file, metadata.len())))
+    }
+
+    /// An empty file, for reading and writing. The name must be free.
+    pub fn new_file(&self, name: &str) -> Result<File> {
+        self.open_entry(name, OFlag::O_RDWR | OFlag::O_CREAT | OFlag::O_EXCL)
+    }
+
+    /// The content of a regular file within the size limit, or `None` if there is no such entry.
+    pub fn read(&self, name: impl AsRef<OsStr>) -> Result<Option<Vec<u8>>> {
+        let name = name.as_ref();
+        let Some((file, length)) = self.open_with_size(name)? else { return Ok(None) };
+        let size = usize::try_from(length).unwrap_or(usize::MAX);
         self.check_size(name, size)?;
         let mut bytes = Vec::with_capacity(size);
-        (file.take(metadata.len()).read_to_end(&mut bytes)).map_err(failed)?;
+        (file.take(length).read_to_end(&mut bytes))
+            .map_err(|error| self.failed("read", name, error))?;
         Ok(Some(bytes))
     }
 
@@ -269,7 +284,7 @@ impl Dir {
     }
 
     /// Makes git ignore this directory and all in it, with no change to the repository's files.
-    pub(crate) fn hide_from_git(&self) -> Result<()> {
+    pub fn hide_from_git(&self) -> Result<()> {
         if self.stat(".gitignore").is_none() {
             self.create_file(".gitignore", "*\n")?;
         }

@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 pub mod ack;
+pub mod cron;
 mod delivery;
 mod dir;
 pub mod drop_folder;
@@ -12,17 +13,21 @@ mod error;
 pub mod health;
 mod identity;
 mod ids;
+pub mod job;
 pub mod json;
 pub mod limits;
 mod lock;
+mod log_place;
 mod places;
 mod predicate;
 pub mod prompt;
 mod record;
 pub mod request;
 mod root;
+pub mod schedule;
 mod store;
 mod target;
+mod terms;
 pub mod text;
 mod time;
 
@@ -32,12 +37,15 @@ pub use error::{Error, Result};
 pub use identity::{FileState, ProcessIdentity, pid_namespace};
 pub use ids::{InvalidId, ThreadId, WakeId, digest, random_hex};
 pub use lock::{Holder, RootLock};
+pub use log_place::LogPlace;
 pub use places::Places;
 pub use predicate::Predicate;
 pub use record::{
-    Arming, EventKind, Hold, Idempotency, Lack, Origin, Rank, Record, SCHEMA_VERSION, Status,
+    Arming, EventKind, Hold, Idempotency, Lack, Origin, Rank, Record, SCHEMA_VERSION,
+    SCHEMA_VERSIONS, Status,
 };
 pub use root::{Root, is_repository, resolve};
 pub use store::{Lookup, Spool};
 pub use target::{Target, Transport, WhenBusy};
+pub use terms::{Deadline, Finding, GoalPause, GoalState, OnExpiry};
 pub use time::Time;

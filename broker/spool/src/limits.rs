@@ -1,5 +1,7 @@
 //! Limits on what we read from a repository. `docs/formats.md` lists them for users.
 
+use std::time::Duration;
+
 /// A record, a request or any other file of ours.
 pub const FILE_BYTES: usize = 1 << 20;
 /// A prompt. Escaped for JSON it can grow sixfold, and must still fit a file.
@@ -16,3 +18,11 @@ pub const EVENTS: usize = 200;
 pub const SANDBOX_WAKES: usize = 1000;
 /// Drop folders of one root that the broker watches at a time.
 pub const DROP_FOLDERS: usize = 256;
+/// Conditions in one `any` or `all`.
+pub const PARTS: usize = 16;
+/// A regular expression.
+pub const PATTERN_BYTES: usize = 1024;
+/// A line of a log. A longer one is matched in pieces.
+pub const LINE_BYTES: usize = 256 << 10;
+/// From the arming of a schedule to its end.
+pub const SCHEDULE_SPAN: Duration = Duration::from_secs(3653 * 86_400);

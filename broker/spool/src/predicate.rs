@@ -1,12 +1,14 @@
 //! What a wake waits for.
 
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::text::shown;
-use crate::{FileState, ProcessIdentity, Time};
+use crate::job::On;
+use crate::schedule::Schedule;
+use crate::text::{note, shown};
+use crate::{FileState, LogPlace, ProcessIdentity, ThreadId, Time};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
@@ -34,10 +36,74 @@ pub enum Predicate {
         #[serde(skip_serializing_if = "Option::is_none")]
         registered_pid_namespace: Option<u64>,
     },
+    LogMatch {
+        path: PathBuf,
+        pattern: String,
+        registered: LogPlace,
+    },
+    JobDone {
+        /// Of the runner's file.
+        path: PathBuf,
+        log_path: PathBuf,
+        command: String,
+        on: On,
+        /// How long the thread's rollout was. Absent for a job that is detached from its thread.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        registered_rollout_size: Option<u64>,
+    },
+    ThreadIdle {
+        thread_id: ThreadId,
+        registered_rollout_size: u64,
+    },
+    Schedule(Schedule),
+    Any {
+        of: Vec<Predicate>,
+    },
+    All {
+        of: Vec<Predicate>,
+    },
 }
 
 impl Predicate {
-    pub const TYPES: [&str; 4] = ["not_before", "file_exists", "file_changed", "process_done"];
+    pub const TYPES: [&str; 10] = [
+        "not_before",
+        "file_exists",
+        "file_changed",
+        "process_done",
+        "log_match",
+        "job_done",
+        "thread_idle",
+        "schedule",
+        "any",
+        "all",
+    ];
+
+    /// Whether version 1 of the format has this kind.
+    pub fn is_in_version_1(&self) -> bool {
+        matches!(
+            self,
+            Self::NotBefore { .. }
+                | Self::FileExists { .. }
+                | Self::FileChanged { .. }
+                | Self::ProcessDone { .. }
+        )
+    }
+
+    /// A simple condition is its own one part.
+    pub fn parts(&self) -> &[Self] {
+        match self {
+            Self::Any { of } | Self::All { of } => of,
+            simple => std::slice::from_ref(simple),
+        }
+    }
+
+    /// The file whose content must be read.
+    pub fn read_path(&self) -> Option<&Path> {
+        match self {
+            Self::LogMatch { path, .. } | Self::JobDone { path, .. } => Some(path),
+            _ => None,
+        }
+    }
 
     pub fn due(at: Time) -> Self {
         Self::NotBefore {
@@ -72,7 +138,7 @@ impl Predicate {
     }
 }
 
-/// Completes "fires when".
+/// Completes "fires when". Only the alternate form has a command or a pattern, which no log may.
 impl fmt::Display for Predicate {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -80,6 +146,30 @@ impl fmt::Display for Predicate {
             Self::FileExists { path } => write!(f, "{} exists", shown(path)),
             Self::FileChanged { path, .. } => write!(f, "{} changes", shown(path)),
             Self::ProcessDone { pid, .. } => write!(f, "process {pid} exits"),
+            Self::LogMatch { path, pattern, .. } if f.alternate() => {
+                write!(f, "a line of {} matches `{}`", shown(path), note(pattern))
+            }
+            Self::LogMatch { path, .. } => write!(f, "a line of {} matches", shown(path)),
+            Self::JobDone { command, on, .. } => {
+                let verb = match on {
+                    On::Failure => "fails",
+                    On::Success => "succeeds",
+                    On::Exit => "ends",
+                };
+                match f.alternate() {
+                    true => write!(f, "`{}` {verb}", note(command)),
+                    false => write!(f, "its job {verb}"),
+                }
+            }
+            Self::ThreadIdle { thread_id, .. } => write!(f, "thread {thread_id} stops working"),
+            Self::Schedule(schedule) => write!(f, "its schedule ticks, {}", schedule.rhythm),
+            Self::Any { of } | Self::All { of } => {
+                let word = if matches!(self, Self::Any { .. }) { " or " } else { " and " };
+                of.iter().enumerate().try_for_each(|(index, part)| {
+                    f.write_str(if index == 0 { "" } else { word })?;
+                    part.fmt(f)
+                })
+            }
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The wake record: version 1 of the format, with added fields.
+//! The wake record.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -7,11 +7,16 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::json::{Kept, Raw, Unknown};
+use crate::schedule::{Tick, Ticks};
 use crate::{
-    Delivery, DispatchResult, FollowUp, Phase, Predicate, Route, Target, Time, WakeId, limits,
+    Deadline, Delivery, DispatchResult, Finding, FollowUp, GoalPause, Phase, Predicate, Route,
+    Target, Time, WakeId, limits,
 };
 
 pub const SCHEMA_VERSION: u64 = 1;
+/// The same format, for a wake that the Python tool would misread. It leaves this number alone.
+const EXTENDED_VERSION: u64 = 100;
+pub const SCHEMA_VERSIONS: [u64; 2] = [SCHEMA_VERSION, EXTENDED_VERSION];
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Record {
@@ -40,6 +45,16 @@ pub struct Record {
     pub idempotency: Option<Idempotency>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub follow_up: Option<FollowUp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deadline: Option<Deadline>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub goal: Option<GoalPause>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ticks: Option<Ticks>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tick: Option<Tick>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub findings: Vec<Finding>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub holds: Vec<Hold>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -176,6 +191,8 @@ pub enum Lack {
     Thread,
     Program,
     CodexHome,
+    /// To read a file outside the repository.
+    Content,
     /// A target that this version can deliver to. No grant supplies that.
     Support,
 }
@@ -187,6 +204,9 @@ pub enum EventKind {
     Held,
     Released,
     Delayed,
+    PartSettled,
+    Ticked,
+    GoalChanged,
     PredicateMatched,
     RouteSelected,
     DispatchAttempt,
@@ -213,9 +233,37 @@ pub struct Arming {
     pub predicate: Predicate,
     pub prompt: String,
     pub idempotency: Option<Idempotency>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub deadline: Option<Deadline>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub pause_goal: bool,
 }
 
 impl Arming {
+    pub fn new(
+        id: WakeId,
+        now: Time,
+        cwd: PathBuf,
+        target: Target,
+        predicate: Predicate,
+        prompt: String,
+    ) -> Self {
+        let (created_at, created_at_ms) = (now, Some(now.millis()));
+        let (idempotency, deadline, pause_goal) = (None, None, false);
+        Self {
+            id,
+            created_at,
+            created_at_ms,
+            cwd,
+            target,
+            predicate,
+            prompt,
+            idempotency,
+            deadline,
+            pause_goal,
+        }
+    }
+
     /// The limits that hold whoever arms a wake, and however.
     pub fn check(&self) -> Result<(), String> {
         let key_bytes = self.idempotency.as_ref().map(|it| it.key.len());
@@ -229,7 +277,9 @@ impl Arming {
             ))
         } else if key_bytes.is_some_and(|bytes| !(1..=limits::KEY_BYTES).contains(&bytes)) {
             Err(format!("an idempotency key has 1 to {} bytes", limits::KEY_BYTES))
-        } else if self.idempotency.as_ref().is_some_and(|it| !it.other.is_empty()) {
+        } else if self.idempotency.as_ref().is_some_and(|it| !it.other.is_empty())
+            || self.deadline.as_ref().is_some_and(|it| !it.other.is_empty())
+        {
             Err("the request has fields that this version does not know".to_owned())
         } else {
             Ok(())
@@ -240,13 +290,19 @@ impl Arming {
 impl Record {
     pub fn new(arming: Arming, origin: Option<Origin>) -> Self {
         let created_at = arming.created_at.refined(arming.created_at_ms);
+        let is_in_version_1 =
+            arming.predicate.is_in_version_1() && arming.deadline.is_none() && !arming.pause_goal;
+        let first_due_at = match &arming.predicate {
+            Predicate::Schedule(schedule) => schedule.next(None),
+            other => other.due_at(),
+        };
         let mut record = Self {
-            schema_version: SCHEMA_VERSION,
+            schema_version: if is_in_version_1 { SCHEMA_VERSION } else { EXTENDED_VERSION },
             id: arming.id,
             created_at,
             updated_at: created_at,
             cwd: arming.cwd,
-            next_attempt_at: arming.predicate.due_at().unwrap_or(created_at),
+            next_attempt_at: first_due_at.unwrap_or(created_at),
             target: arming.target.into(),
             predicate: arming.predicate.into(),
             prompt: arming.prompt,
@@ -259,6 +315,11 @@ impl Record {
             origin,
             idempotency: arming.idempotency,
             follow_up: None,
+            deadline: arming.deadline,
+            goal: arming.pause_goal.then(GoalPause::default),
+            ticks: None,
+            tick: None,
+            findings: Vec::new(),
             holds: Vec::new(),
             delivery: None,
             dispatch_result: None,
@@ -342,7 +403,40 @@ impl Record {
 
     /// Records of another version, and the Python tool's journal-backed ones, are left untouched.
     pub fn is_foreign(&self) -> bool {
-        self.schema_version != SCHEMA_VERSION || self.predicate.is_labelled("type", "signal")
+        !SCHEMA_VERSIONS.contains(&self.schema_version)
+            || self.predicate.is_labelled("type", "signal")
+    }
+
+    /// The wake that somebody armed: this one, or the one that it follows up or is a tick of.
+    pub fn armed_id(&self) -> &WakeId {
+        let followed = self.follow_up.as_ref().map(|it| &it.wake_id);
+        self.tick.as_ref().map(|it| &it.schedule_id).or(followed).unwrap_or(&self.id)
+    }
+
+    /// Of a schedule: its latest tick.
+    pub fn last_tick_id(&self) -> Option<WakeId> {
+        Tick::id(&self.id, self.ticks.as_ref()?.sent)
+    }
+
+    /// The parts of its condition that are not settled, with their numbers.
+    pub fn open_parts(&self) -> impl Iterator<Item = (u8, &Predicate)> {
+        let parts = self.predicate.get().map(Predicate::parts).unwrap_or_default();
+        (0..=u8::MAX)
+            .zip(parts)
+            .filter(|(part, _)| !self.findings.iter().any(|it| it.part == *part))
+    }
+
+    /// When the clock next meets its condition, or a part of that.
+    pub fn due_at(&self) -> Option<Time> {
+        let due_at = |(_, part): (_, &Predicate)| match part {
+            Predicate::Schedule(schedule) => schedule.next(self.ticks.as_ref()),
+            other => other.due_at(),
+        };
+        Some(self.open_parts().filter_map(due_at).min()?.max(self.next_attempt_at))
+    }
+
+    pub fn owes_goal(&self) -> bool {
+        self.goal.as_ref().is_some_and(|it| it.state.is_owed_back())
     }
 
     pub fn phase(&self) -> Phase {
@@ -376,6 +470,8 @@ impl Record {
             } else {
                 format!("held: {reasons}; remove it with `codex-wake cancel {id}`")
             })
+        } else if !self.status.is_active() && self.owes_goal() {
+            Some("its thread's goal is still paused; `codex-waked` restores it once it reaches Codex".into())
         } else if matches!(self.status, Status::Pending | Status::Failed) {
             self.last_error.clone()
         } else {

@@ -132,7 +132,9 @@ impl Spool {
                 Err(folder.malformed(id.file_name(), reason))
             }
             Err(reason) => Err(match json::parse(bytes) {
-                Ok(Version { schema_version }) if schema_version != crate::SCHEMA_VERSION => {
+                Ok(Version { schema_version })
+                    if !crate::SCHEMA_VERSIONS.contains(&schema_version) =>
+                {
                     Error::OtherVersion { path: folder.path().join(id.file_name()), schema_version }
                 }
                 _ => folder.malformed(id.file_name(), reason),

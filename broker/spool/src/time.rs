@@ -47,7 +47,7 @@ impl Time {
             .unwrap_or(self)
     }
 
-    pub(crate) fn compact(self) -> impl fmt::Display {
+    pub fn compact(self) -> impl fmt::Display {
         self.0.strftime("%Y%m%d_%H%M%S")
     }
 }

@@ -5,22 +5,20 @@ use spool::{Arming, Lack, Outcome, Predicate, Target, Transport, json};
 
 use super::*;
 
+mod waiting;
+
 fn at(seconds: i64) -> Time {
     Time::from_millis(1_800_000_000_000 + seconds * 1000).unwrap()
 }
 
 fn due_at_ten() -> Record {
-    let arming = Arming {
-        id: "wake_1".parse().unwrap(),
-        created_at: at(0),
-        created_at_ms: None,
-        cwd: "/srv/repo".into(),
-        target: Target::new(Transport::queue(), "thread".parse().unwrap()),
-        predicate: Predicate::due(at(10)),
-        prompt: "go on".into(),
-        idempotency: None,
-    };
-    Record::new(arming, None)
+    wake(Predicate::due(at(10)))
+}
+
+fn wake(predicate: Predicate) -> Record {
+    let target = Target::new(Transport::queue(), "thread".parse().unwrap());
+    let id = "wake_1".parse().unwrap();
+    Record::new(Arming::new(id, at(0), "/srv/repo".into(), target, predicate, "go on".into()), None)
 }
 
 fn after(events: impl IntoIterator<Item = Event>) -> Record {
@@ -149,7 +147,7 @@ fn any_event() -> impl Strategy<Value = Event> {
         Event::Judged(vec![hold]),
         Event::Judged(Vec::new()),
         Event::Tick,
-        Event::Met(None),
+        Event::Sighted(0, Sighting::Met),
         Event::Obstructed(Some("denied".into())),
         ATTEMPT,
         ATTEMPT,

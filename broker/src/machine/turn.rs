@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use ipc::codex::{Delay, Ending, Progress};
 use spool::text::note;
-use spool::{EventKind, FollowUp, Outcome, Predicate, Record, Time, WakeId};
+use spool::{Arming, EventKind, FollowUp, Outcome, Predicate, Record, Time, WakeId};
 
 use super::need::awaits_outcome;
 
@@ -86,18 +86,10 @@ fn next_follow_up(record: &Record, ending: &Ending) -> Option<(WakeId, FollowUp,
 pub fn follow_up(record: &Record, ending: &Ending, now: Time) -> Option<Record> {
     let (id, follow_up, wait) =
         next_follow_up(record, ending).filter(|_| awaits_outcome(record))?;
-    let arming = spool::Arming {
-        id,
-        created_at: now,
-        created_at_ms: None,
-        cwd: record.cwd.clone(),
-        target: record.target.get().ok()?.clone(),
-        predicate: Predicate::due(now.plus(wait)?),
-        prompt: record.prompt.clone(),
-        idempotency: None,
-    };
+    let (target, predicate) = (record.target.get().ok()?.clone(), Predicate::due(now.plus(wait)?));
+    let arming = Arming::new(id, now, record.cwd.clone(), target, predicate, record.prompt.clone());
     let mut next = Record::new(arming, record.origin.clone());
-    next.follow_up = Some(follow_up);
+    (next.follow_up, next.tick) = (Some(follow_up), record.tick.clone());
     Some(next)
 }
 

@@ -36,6 +36,10 @@ impl Alarms {
         self.set.first().is_some_and(|(at, _)| *at <= Time::now())
     }
 
+    pub fn is_due_within(&self, wait: Duration) -> bool {
+        self.set.first().is_some_and(|(at, _)| at.since(Time::now()) <= wait)
+    }
+
     pub fn pop_due(&mut self) -> Option<Key> {
         self.is_due().then(|| self.set.pop_first()).flatten().map(|(_, key)| key)
     }

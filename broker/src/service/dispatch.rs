@@ -13,6 +13,7 @@ use spool::ThreadId;
 use super::Key;
 use super::link::Link;
 use super::observe::Watch;
+use crate::machine::Slot;
 
 /// Our items in one thread's queue at a time. Codex's limit of 100 is shared with the user.
 const PER_THREAD: usize = 8;
@@ -21,6 +22,7 @@ const PER_THREAD: usize = 8;
 pub enum Subject {
     Errand(Key),
     Inspection(ThreadId),
+    Chore(Key, Slot),
 }
 
 /// A thread, and the dispatcher that reaches it.
@@ -205,6 +207,13 @@ impl Dispatchers {
         self.all.values().all(|it| {
             let is_done =
                 it.undecided.is_empty() && it.inspections.is_empty() && it.moving_lane().is_none();
+            let is_changing_goal = |it: &Subject| {
+                matches!(
+                    it,
+                    Subject::Chore(_, Slot::FindGoal | Slot::PauseGoal | Slot::RestoreGoal)
+                )
+            };
+            let is_done = is_done && (it.is_away() || !it.link.subjects().any(is_changing_goal));
             // Its wakes get their reason when the loss is heard.
             is_done
                 && !it.link.is_just_lost()

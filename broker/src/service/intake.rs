@@ -7,16 +7,17 @@ use std::ffi::OsStr;
 use std::path::Path;
 use std::rc::Rc;
 
+use ipc::turns::Limited;
 use nix::errno::Errno;
 use spool::request::{self, Action, Listener, Request, Verdict};
 use spool::text::{note, shown};
-use spool::{Arming, Dir, Error, Origin, Record, Result, Root, WakeId, drop_folder, limits};
+use spool::{Arming, Dir, Error, Origin, Record, Result, Root, Time, WakeId, drop_folder, limits};
 use tracing::{info, warn};
 
 use super::upkeep::set_aside;
 use super::watcher::{Completeness, Folder};
 use super::{Broker, Job, Key};
-use crate::machine::Event;
+use crate::machine::{Event, resume};
 
 /// A folder of requests: the root's own, or the drop folder of a directory.
 #[derive(Clone, Debug)]
@@ -197,6 +198,25 @@ impl Broker {
                 Ok(Served(key, taken_up == Some(true)))
             }
         }
+    }
+
+    /// Within the operator's allowance, in the innermost root that the thread works in.
+    pub(super) fn arm_resume(&mut self, limited: &Limited) -> Result<()> {
+        let around = self.sites.iter().filter(|it| limited.cwd.starts_with(it.root().tree()));
+        let Some(site) = around.max_by_key(|it| it.root().tree().as_os_str().len()) else {
+            return Ok(());
+        };
+        let (home, now) = (&self.settings.places.codex_home, Time::now());
+        let numbers = 1..=self.grants.limits.resumes_after_limit;
+        for wake in numbers.filter_map(|number| resume(limited, number, home, now)) {
+            match site.spool.add(&wake) {
+                Ok(Some(earlier)) if earlier.follow_up != wake.follow_up => {}
+                Err(error @ Error::Io { .. }) => return Err(error),
+                _ => return Ok(()),
+            }
+        }
+        info!(thread = %limited.thread, "at its usage limit again, with no automatic resume left today");
+        Ok(())
     }
 
     fn change(&mut self, inbox: &Inbox, id: WakeId, event: Event) -> Result<Served, Unserved> {

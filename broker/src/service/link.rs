@@ -105,6 +105,10 @@ impl<Task: Clone + Serialize, Report: DeserializeOwned, Subject: Clone>
         self.subjects.remove(&ticket);
     }
 
+    pub fn subjects(&self) -> impl Iterator<Item = &Subject> {
+        self.subjects.values()
+    }
+
     pub fn is_ready(&self) -> bool {
         self.running.as_ref().is_some_and(|it| it.has_answered)
     }
@@ -269,8 +273,13 @@ impl<Task: Clone + Serialize, Report: DeserializeOwned, Subject: Clone>
             warn!(worker = %Role::from(self.worker), "{why}");
         }
         self.problem = (!self.is_ready()).then_some(why);
-        self.running = None;
         self.backoff.fail();
+        self.renew();
+    }
+
+    /// Hands every task back, for a new instance.
+    pub fn renew(&mut self) {
+        self.running = None;
         self.unsent.clear();
         self.stops.clear();
         let subjects = std::mem::take(&mut self.subjects).into_values();

@@ -1,45 +1,175 @@
 //! Hands conditions to the observers, and turns their reports into events.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use ipc::Ticket;
+use ipc::content::{ContentReport, ContentWatch};
 use ipc::files::{FileWatch, FilesReport, PollReport, PolledWatch};
-use ipc::launch::Worker;
+use ipc::launch::{Home, Worker};
 use ipc::process::ProcessReport;
+use ipc::turns::{Limited, TurnReport, TurnWatch};
 use nix::poll::PollFd;
-use spool::ProcessIdentity;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use spool::{ProcessIdentity, Time};
 
-use super::link::{Heard, Link};
-use super::site::Pursuit;
+use super::duties::Given;
+use super::link::{Heard, Launchers, Link};
 use super::{BATCH, Broker, Job, Key};
-use crate::machine::{Event, Need, need};
+use crate::machine::{Duty, Event, Sighting, Slot, duties};
 
 /// An observer that has failed this often in a row is not just unlucky.
 const FAILING: u32 = 3;
 
 #[derive(Clone, Debug)]
 pub enum Subject {
-    Wake(Key),
+    Wake(Key, Slot),
     /// The control socket that a dispatcher could not reach.
     Socket(Worker),
     /// A repository that is gone.
     Tree,
+    /// Every thread, for the usage limit.
+    Usage,
 }
 
-/// A task with an observer.
+/// A task with an observer, which is named by its place in [`Observers::all`].
 #[derive(Clone, Copy, Debug)]
-pub enum Watch {
-    Files(Ticket),
-    Poll(Ticket),
-    Proc(Ticket),
+pub struct Watch(u16, Ticket);
+
+/// What any observer's report comes to.
+enum Word {
+    Sighting(Sighting),
+    Receipt,
+    NeedsPolling,
+    Obstructed(Option<String>),
+    Limited(Limited),
+}
+
+impl From<FilesReport> for Word {
+    fn from(report: FilesReport) -> Self {
+        match report {
+            FilesReport::Met => Self::Sighting(Sighting::Met),
+            FilesReport::NeedsPolling => Self::NeedsPolling,
+        }
+    }
+}
+
+impl From<PollReport> for Word {
+    fn from(report: PollReport) -> Self {
+        match report {
+            PollReport::Met => Self::Sighting(Sighting::Met),
+            PollReport::Obstructed(why) => Self::Obstructed(why),
+        }
+    }
+}
+
+impl From<ProcessReport> for Word {
+    fn from(report: ProcessReport) -> Self {
+        match report {
+            ProcessReport::Gone(how) => Self::Sighting(Sighting::Departure(how)),
+            ProcessReport::Obstructed(why) => Self::Obstructed(why),
+            ProcessReport::OtherNamespace => Self::Sighting(Sighting::Impossible(
+                "its pid is from another PID namespace than the daemon's".to_owned(),
+            )),
+        }
+    }
+}
+
+impl From<ContentReport> for Word {
+    fn from(report: ContentReport) -> Self {
+        Self::Sighting(match report {
+            ContentReport::Line(line) => Sighting::Line(line),
+            ContentReport::Job(result) => Sighting::Job(result),
+            ContentReport::Impossible(why) => Sighting::Impossible(why),
+            ContentReport::Obstructed(why) => return Self::Obstructed(why),
+        })
+    }
+}
+
+impl From<TurnReport> for Word {
+    fn from(report: TurnReport) -> Self {
+        match report {
+            TurnReport::Rests(how) => Self::Sighting(Sighting::Rest(how)),
+            TurnReport::Receipt => Self::Receipt,
+        }
+    }
+}
+
+impl From<Limited> for Word {
+    fn from(limited: Limited) -> Self {
+        Self::Limited(limited)
+    }
+}
+
+/// A link, whatever the types of its messages.
+trait Observer {
+    fn flush(&mut self, launchers: &Launchers);
+    /// A loss comes with its reason, if another try would fare no better.
+    fn hear(&mut self) -> Option<(Heard<Word, Subject>, Option<String>)>;
+    fn stop(&mut self, ticket: Ticket);
+    fn is_settled(&self) -> bool;
+    fn deadline(&self) -> Option<Instant>;
+    fn poll_fd(&self) -> Option<PollFd<'_>>;
+}
+
+impl<Task, Report> Observer for Link<Task, Report, Subject>
+where
+    Task: Clone + Serialize,
+    Report: DeserializeOwned + Into<Word>,
+{
+    fn flush(&mut self, launchers: &Launchers) {
+        self.flush(launchers, false);
+    }
+
+    fn hear(&mut self) -> Option<(Heard<Word, Subject>, Option<String>)> {
+        Some(match self.hear()? {
+            Heard::Report(ticket, subject, report) => {
+                let word = report.into();
+                if !matches!(word, Word::Obstructed(_) | Word::Limited(_)) {
+                    self.finish(ticket);
+                }
+                (Heard::Report(ticket, subject, word), None)
+            }
+            Heard::Lost(subjects) => (Heard::Lost(subjects), self.problem.clone()),
+        })
+    }
+
+    fn stop(&mut self, ticket: Ticket) {
+        self.stop(ticket);
+    }
+
+    fn is_settled(&self) -> bool {
+        self.is_settled()
+    }
+
+    fn deadline(&self) -> Option<Instant> {
+        self.deadline(false)
+    }
+
+    fn poll_fd(&self) -> Option<PollFd<'_>> {
+        self.poll_fd()
+    }
 }
 
 pub struct Observers {
     files: Link<FileWatch, FilesReport, Subject>,
     poll: Link<PolledWatch, PollReport, Subject>,
     proc: Link<ProcessIdentity, ProcessReport, Subject>,
+    content: Link<ContentWatch, ContentReport, Subject>,
+    usage: Link<(), Limited, Subject>,
+    turns: Vec<Link<TurnWatch, TurnReport, Subject>>,
+    /// Each Codex home's place in `turns`.
+    homes: BTreeMap<Home, u16>,
     poll_interval: Duration,
 }
+
+const FILES: u16 = 0;
+const POLL: u16 = 1;
+const PROC: u16 = 2;
+const CONTENT: u16 = 3;
+const USAGE: u16 = 4;
+const FIRST_TURNS: u16 = 5;
 
 impl Observers {
     pub fn new(poll_interval: Duration) -> Self {
@@ -47,8 +177,29 @@ impl Observers {
             files: Link::new(Worker::Files),
             poll: Link::new(Worker::Poll),
             proc: Link::new(Worker::Proc),
+            content: Link::new(Worker::Content),
+            usage: Link::new(Worker::Usage),
+            turns: Vec::new(),
+            homes: BTreeMap::new(),
             poll_interval,
         }
+    }
+
+    fn all(&self) -> impl Iterator<Item = &dyn Observer> {
+        let single: [&dyn Observer; _] =
+            [&self.files, &self.poll, &self.proc, &self.content, &self.usage];
+        single.into_iter().chain(self.turns.iter().map(|it| it as _))
+    }
+
+    fn at(&mut self, place: u16) -> Option<&mut dyn Observer> {
+        Some(match place {
+            FILES => &mut self.files,
+            POLL => &mut self.poll,
+            PROC => &mut self.proc,
+            CONTENT => &mut self.content,
+            USAGE => &mut self.usage,
+            _ => self.turns.get_mut(usize::from(place - FIRST_TURNS))?,
+        })
     }
 
     pub fn watch_file(&mut self, subject: Subject, watch: FileWatch) -> Watch {
@@ -57,145 +208,130 @@ impl Observers {
         {
             return self.poll_file(subject, watch);
         }
-        Watch::Files(self.files.start(subject, watch))
+        Watch(FILES, self.files.start(subject, watch))
     }
 
     fn poll_file(&mut self, subject: Subject, watch: FileWatch) -> Watch {
         let every = self.poll_interval;
-        Watch::Poll(self.poll.start(subject, PolledWatch { watch, every }))
+        Watch(POLL, self.poll.start(subject, PolledWatch { watch, every }))
     }
 
-    pub fn watch_process(&mut self, key: Key, process: ProcessIdentity) -> Watch {
-        Watch::Proc(self.proc.start(Subject::Wake(key), process))
+    pub fn watch_process(&mut self, subject: Subject, process: ProcessIdentity) -> Watch {
+        Watch(PROC, self.proc.start(subject, process))
     }
 
-    pub fn stop(&mut self, watch: Watch) {
-        match watch {
-            Watch::Files(ticket) => self.files.stop(ticket),
-            Watch::Poll(ticket) => self.poll.stop(ticket),
-            Watch::Proc(ticket) => self.proc.stop(ticket),
+    pub fn watch_content(&mut self, subject: Subject, watch: ContentWatch) -> Watch {
+        Watch(CONTENT, self.content.start(subject, watch))
+    }
+
+    pub fn watch_turns(&mut self, subject: Subject, home: Home, watch: TurnWatch) -> Watch {
+        let index = *self.homes.entry(home).or_insert_with(|| {
+            self.turns.push(Link::new(Worker::Turns(home)));
+            (self.turns.len() - 1) as u16
+        });
+        Watch(FIRST_TURNS + index, self.turns[usize::from(index)].start(subject, watch))
+    }
+
+    pub fn watch_usage(&mut self, is_wanted: bool) {
+        let is_watching = self.usage.subjects().next().is_some();
+        match (is_wanted, is_watching) {
+            (true, false) => drop(self.usage.start(Subject::Usage, ())),
+            (false, true) => self.usage.renew(),
+            _ => {}
         }
     }
 
-    pub fn is_settled(&self) -> bool {
-        self.files.is_settled() && self.poll.is_settled() && self.proc.is_settled()
+    /// Its Landlock rules are fixed, so only a new one can read what has just been granted.
+    pub fn renew_content_observer(&mut self) {
+        self.content.renew();
     }
 
-    pub fn deadlines(&self) -> [Option<Instant>; 3] {
-        [self.files.deadline(false), self.poll.deadline(false), self.proc.deadline(false)]
+    pub fn stop(&mut self, Watch(place, ticket): Watch) {
+        self.at(place).into_iter().for_each(|observer| observer.stop(ticket));
+    }
+
+    /// Whether each has had a first look at all that it was given.
+    pub fn is_settled(&self) -> bool {
+        self.all().all(Observer::is_settled)
+    }
+
+    pub fn deadlines(&self) -> impl Iterator<Item = Option<Instant>> {
+        self.all().map(Observer::deadline)
     }
 
     pub fn poll_fds(&self) -> impl Iterator<Item = PollFd<'_>> {
-        [self.files.poll_fd(), self.poll.poll_fd(), self.proc.poll_fd()].into_iter().flatten()
+        self.all().filter_map(Observer::poll_fd)
     }
 }
 
 impl Broker {
     pub(super) fn flush_observers(&mut self) {
-        self.observers.files.flush(&self.launchers, false);
-        self.observers.poll.flush(&self.launchers, false);
-        self.observers.proc.flush(&self.launchers, false);
+        self.observers.watch_usage(self.grants.limits.resumes_after_limit > 0);
+        for place in 0.. {
+            let Some(observer) = self.observers.at(place) else { break };
+            observer.flush(&self.launchers);
+        }
     }
 
     pub(super) fn hear_observers(&mut self) {
-        for _ in 0..BATCH {
-            let heard = [self.hear_files(), self.hear_poll(), self.hear_proc()];
-            if heard == [None; 3] {
-                break;
-            }
-        }
-    }
-
-    fn hear_files(&mut self) -> Option<()> {
-        match self.observers.files.hear()? {
-            Heard::Report(ticket, subject, report) => {
-                self.observers.files.finish(ticket);
-                match report {
-                    FilesReport::Met => self.observed(subject, Event::Met(None)),
-                    FilesReport::NeedsPolling => self.poll_instead(subject),
+        for place in 0..FIRST_TURNS + self.observers.turns.len() as u16 {
+            for _ in 0..BATCH {
+                match self.observers.at(place).and_then(|it| it.hear()) {
+                    Some((Heard::Report(_, subject, word), _)) => self.observed(subject, word),
+                    // Files are polled instead, so their observer's trouble holds up no wake.
+                    Some((Heard::Lost(subjects), problem)) => {
+                        self.observer_lost(subjects, problem.filter(|_| place != FILES));
+                    }
+                    None => break,
                 }
             }
-            Heard::Lost(subjects) => self.observer_lost(subjects, None),
-        }
-        Some(())
-    }
-
-    fn hear_poll(&mut self) -> Option<()> {
-        let link = &mut self.observers.poll;
-        match link.hear()? {
-            Heard::Report(ticket, subject, PollReport::Met) => {
-                link.finish(ticket);
-                self.observed(subject, Event::Met(None));
-            }
-            Heard::Report(_, subject, PollReport::Obstructed(why)) => {
-                self.observed(subject, Event::Obstructed(why));
-            }
-            Heard::Lost(subjects) => {
-                let problem = link.problem.clone();
-                self.observer_lost(subjects, problem);
-            }
-        }
-        Some(())
-    }
-
-    fn hear_proc(&mut self) -> Option<()> {
-        let link = &mut self.observers.proc;
-        match link.hear()? {
-            Heard::Report(ticket, subject, report) => {
-                let event = match report {
-                    ProcessReport::Gone(how) => Event::Met(Some(how)),
-                    ProcessReport::Obstructed(why) => Event::Obstructed(why),
-                    ProcessReport::OtherNamespace => Event::Unobservable(
-                        "its pid is from another PID namespace than the daemon's".to_owned(),
-                    ),
-                };
-                if !matches!(event, Event::Obstructed(_)) {
-                    link.finish(ticket);
-                }
-                self.observed(subject, event);
-            }
-            Heard::Lost(subjects) => {
-                let problem = link.problem.clone();
-                self.observer_lost(subjects, problem);
-            }
-        }
-        Some(())
-    }
-
-    fn observed(&mut self, subject: Subject, event: Event) {
-        match subject {
-            Subject::Wake(key) => self.perform(Job::Apply(key, event)),
-            Subject::Socket(worker) if event == Event::Met(None) => self.socket_changed(worker),
-            Subject::Tree if event == Event::Met(None) => {
-                self.restart = Some("a repository is back".to_owned())
-            }
-            Subject::Socket(_) | Subject::Tree => {}
         }
     }
 
-    /// Only a wake is worth polling: a dispatcher is retried anyway, and arming announces a tree.
-    fn poll_instead(&mut self, subject: Subject) {
-        let Subject::Wake(key) = &subject else { return };
-        let need = self.remembered(key).map(|it| need(&it, spool::Time::now()));
-        if let (Some(Need::File(watch)), Some(entry)) =
-            (need, self.sites[key.site].wakes.get_mut(&key.id))
-        {
-            entry.pursuit = Pursuit::Watch(self.observers.poll_file(subject, watch));
+    fn observed(&mut self, subject: Subject, word: Word) {
+        let (key, slot) = match (subject, &word) {
+            (Subject::Usage, Word::Limited(it)) => {
+                return self.perform(Job::Resume(it.clone().into()));
+            }
+            (Subject::Wake(key, slot), _) => (key, slot),
+            (Subject::Socket(worker), Word::Sighting(_)) => return self.socket_changed(worker),
+            (Subject::Tree, Word::Sighting(_)) => {
+                return self.restart = Some("a repository is back".to_owned());
+            }
+            // Only a wake is worth polling: a dispatcher is retried anyway, and arming announces a tree.
+            _ => return,
+        };
+        let event = match (word, slot) {
+            (Word::Obstructed(why), _) => {
+                return self.perform(Job::Apply(key, Event::Obstructed(why)));
+            }
+            (Word::NeedsPolling, _) => return self.poll_instead(key, slot),
+            (Word::Sighting(sighting), Slot::Part(part)) => Event::Sighted(part, sighting),
+            (word, Slot::Receipt) => Event::Receipt { was_seen: matches!(word, Word::Receipt) },
+            _ => Event::Tick,
+        };
+        self.replace_duty(&key, slot, None);
+        self.perform(Job::Apply(key, event));
+    }
+
+    fn poll_instead(&mut self, key: Key, slot: Slot) {
+        let duties = self.remembered(&key).map(|it| duties(&it, Time::now())).unwrap_or_default();
+        if let Some((_, Duty::File(watch))) = duties.into_iter().find(|it| it.0 == slot) {
+            let watch = self.observers.poll_file(Subject::Wake(key.clone(), slot), watch);
+            self.replace_duty(&key, slot, Some(Given::Watch(watch)));
         }
     }
 
     fn observer_lost(&mut self, subjects: Vec<Subject>, problem: Option<String>) {
         for subject in subjects {
-            match subject {
-                Subject::Wake(key) => {
-                    self.set_idle(&key);
-                    self.agenda.push_back(match &problem {
-                        Some(_) => Job::Apply(key, Event::Obstructed(problem.clone())),
-                        None => Job::Revisit(key),
-                    });
-                }
-                Subject::Socket(_) | Subject::Tree => {}
-            }
+            let Subject::Wake(key, slot) = subject else { continue };
+            self.replace_duty(&key, slot, None);
+            self.agenda.push_back(match (&problem, slot) {
+                (None, _) => Job::Revisit(key),
+                // A turn too many is better than none.
+                (Some(_), Slot::Receipt) => Job::Apply(key, Event::Receipt { was_seen: false }),
+                (Some(_), _) => Job::Apply(key, Event::Obstructed(problem.clone())),
+            });
         }
     }
 }

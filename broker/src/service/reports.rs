@@ -3,15 +3,17 @@
 use std::rc::Rc;
 
 use ipc::Ticket;
+use ipc::chore::ChoreReport;
 use ipc::codex::{CodexReport, Delay, Progress, ThreadFacts};
 use ipc::files::FileWatch;
 use ipc::launch::Worker;
+use ipc::turns::Rest;
 use spool::{FileState, Places};
 
 use super::dispatch::{Address, Alike, Subject};
 use super::link::Heard;
 use super::{BATCH, Broker, Job, Key, observe};
-use crate::machine::Event;
+use crate::machine::{Event, Sighting, Slot};
 
 /// A pane dispatcher knows of nothing but its paste, and the others of no pane.
 fn can_know(worker: Worker, progress: &Progress) -> bool {
@@ -104,6 +106,21 @@ impl Broker {
                 }
                 self.give_verdicts(&key);
             }
+            (Subject::Chore(key, slot), CodexReport::Chore(report)) => {
+                let event = match (slot, report) {
+                    (Slot::Approval(part), ChoreReport::AwaitsApproval) => {
+                        Event::Sighted(part, Sighting::Rest(Rest::AwaitsApproval))
+                    }
+                    (
+                        Slot::FindGoal | Slot::PauseGoal | Slot::RestoreGoal,
+                        ChoreReport::Goal(news),
+                    ) => Event::Goal(news),
+                    _ => return dispatcher.link.lose("its report does not fit its chore"),
+                };
+                dispatcher.link.finish(ticket);
+                self.replace_duty(&key, slot, None);
+                self.perform(Job::Apply(key, event));
+            }
             _ => dispatcher.link.lose("its report does not fit its task"),
         }
     }
@@ -158,10 +175,18 @@ impl Broker {
 
     fn reassign(&mut self, subjects: Vec<Subject>) {
         for subject in subjects {
-            if let Subject::Errand(key) = subject {
-                self.set_idle(&key);
-                self.perform(Job::Revisit(key));
-            }
+            let key = match subject {
+                Subject::Errand(key) => {
+                    self.set_idle(&key);
+                    key
+                }
+                Subject::Chore(key, slot) => {
+                    self.replace_duty(&key, slot, None);
+                    key
+                }
+                Subject::Inspection(_) => continue,
+            };
+            self.perform(Job::Revisit(key));
         }
     }
 

@@ -50,6 +50,11 @@ impl Dormant {
     }
 }
 
+/// What a broker that started now would be confined to.
+pub fn served_trees(settings: &Settings) -> Vec<PathBuf> {
+    Roster::draw_up(settings).trees
+}
+
 impl Roster {
     /// Runs before confinement, as it decides what the broker may touch. Beyond the operator's
     /// files it reads only git's pointers, and takes every other path as a hint to check.

@@ -31,7 +31,7 @@ impl Broker {
         Authority { root, grants: &self.grants, codex_home: &self.settings.places.codex_home }
     }
 
-    fn entry(&self, key: &Key, record: &Record) -> Option<Entry> {
+    pub(super) fn entry(&self, key: &Key, record: &Record) -> Option<Entry> {
         self.authority(key).entry(record).filter(|_| self.settings.dispatch)
     }
 

@@ -10,7 +10,7 @@ use spool::{
 
 use super::Counts;
 use super::dispatch::Address;
-use super::observe::Watch;
+use super::duties::Duties;
 use super::packing::{Packed, Packer};
 
 /// Why a root cannot be served for now.
@@ -62,6 +62,7 @@ pub struct Entry {
     pub status: Status,
     pub counts_for_quota: bool,
     pub pursuit: Pursuit,
+    pub duties: Duties,
 }
 
 /// What is under way for a wake.
@@ -70,7 +71,6 @@ pub enum Pursuit {
     #[default]
     Idle,
     Alarm(Time),
-    Watch(Watch),
     InLine,
     Errand(Box<Underway>),
 }
@@ -130,12 +130,13 @@ impl Site {
         Some(entry)
     }
 
-    pub fn remember(&mut self, record: &Record, id: WakeId, pursuit: Pursuit) {
+    pub fn remember(&mut self, record: &Record, id: WakeId, pursuit: Pursuit, duties: Duties) {
         self.forget(&id);
         let counts_for_quota = record.origin.is_some() && record.status.is_active();
         self.sandbox_wakes += usize::from(counts_for_quota);
         let packed = self.packer.pack(record);
-        self.wakes.insert(id, Entry { packed, status: record.status, counts_for_quota, pursuit });
+        self.wakes
+            .insert(id, Entry { packed, status: record.status, counts_for_quota, pursuit, duties });
     }
 
     pub fn remembered(&self, id: &WakeId) -> Option<Record> {

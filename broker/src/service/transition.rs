@@ -1,15 +1,19 @@
 //! Runs the machine for one wake, stores the result, and only then acts on it.
 
+use std::time::Duration;
+
 use ipc::codex::{Goal, Progress, ThreadFacts};
 use spool::ack::Ack;
 use spool::{Error, Lack, Record, Result, Status, Time};
 use tracing::{info, warn};
 
-use super::observe::Subject;
 use super::routing::Plan;
 use super::site::{Pursuit, Underway};
-use super::{Broker, Key};
-use crate::machine::{Event, Need, Refusal, follow_up, need, step};
+use super::{Broker, Key, rate};
+use crate::machine::{Event, Need, Refusal, duties, follow_up, need, next_tick, sends_tick, step};
+
+/// How soon to look again at a deadline that has passed before its observers have reported.
+pub const WHILE_OBSERVERS_LOOK: Duration = Duration::from_millis(20);
 
 impl Broker {
     pub(super) fn remembered(&self, key: &Key) -> Option<Record> {
@@ -32,6 +36,10 @@ impl Broker {
     /// For a wake that has just been read from the spool. Returns whether Codex was asked about it.
     pub(super) fn take_up(&mut self, key: &Key, record: Record) -> Result<bool> {
         self.set_idle(key);
+        self.end_duties(key);
+        if record.status == Status::Submitted || record.phase().is_in_flight() {
+            self.rates.count(&record, record.updated_at, Time::now());
+        }
         let site = &mut self.sites[key.site];
         if site.forget(&key.id).is_none() {
             site.tally.found(record.status);
@@ -78,6 +86,9 @@ impl Broker {
                 return Ok(Err(refusal));
             }
         }
+        if let Err(error) = self.send_tick(key, &mut record, now) {
+            return self.not_stored(key, error).map(|()| Ok(record));
+        }
         let attempt = self.go_on(key, &mut record, now);
 
         if record.revision != revision {
@@ -94,11 +105,34 @@ impl Broker {
         Ok(Ok(record))
     }
 
+    fn send_tick(&self, key: &Key, record: &mut Record, now: Time) -> Result<()> {
+        let Some(tick) = next_tick(record, now) else { return Ok(()) };
+        let spool = &self.sites[key.site].spool;
+        let previous = record.last_tick_id().map(|id| spool.lookup(&id)).transpose()?;
+        let previous = previous.and_then(|it| Some(it.record?.status));
+        if sends_tick(previous) {
+            spool.add(&tick)?;
+        }
+        for event in [Event::Ticked(previous), Event::Tick] {
+            let _ = step(record, event, now);
+        }
+        Ok(())
+    }
+
+    /// When a wake that is ready to be sent may go, if its thread has had too many.
+    fn capped_until(&self, record: &Record, need: &Need, now: Time) -> Option<Time> {
+        let most = self.grants.limits.wakes_per_hour.get();
+        (*need == Need::Attempt).then(|| self.rates.held_until(record, most, now))?
+    }
+
     /// Adds what the broker knows itself. Returns the plan of an attempt, if it has begun one.
     fn go_on(&self, key: &Key, record: &mut Record, now: Time) -> Option<Plan> {
         let need = need(record, now);
         let plan = self.plan(key, record, &need);
         let (event, attempt) = match plan {
+            _ if self.capped_until(record, &need, now).is_some() => {
+                (Event::Unreachable(rate::explain(self.grants.limits.wakes_per_hour.get())), None)
+            }
             Some(plan) if need == Need::Attempt && self.dispatchers.has_room(&plan.to) => {
                 (Event::Attempt(plan.route), Some(plan))
             }
@@ -118,6 +152,7 @@ impl Broker {
 
     fn not_stored(&mut self, key: &Key, error: Error) -> Result<()> {
         self.set_idle(key);
+        self.end_duties(key);
         let site = &mut self.sites[key.site];
         let Error::Malformed { reason, .. } = &error else {
             return Err(error);
@@ -145,10 +180,10 @@ impl Broker {
     /// Makes what is under way match what the wake needs.
     fn pursue(&mut self, key: &Key, record: &Record, attempt: Option<Plan>, now: Time) {
         let need = need(record, now);
+        let need = self.capped_until(record, &need, now).map_or(need, Need::Alarm);
         let current = self.take_pursuit(key);
         let is_current = match (&need, &current) {
             _ if attempt.is_some() => false,
-            (Need::File(_) | Need::Process(_), Pursuit::Watch(_)) => true,
             (Need::Attempt, Pursuit::InLine) => true,
             (Need::FollowUp | Need::Outcome, Pursuit::Errand(_)) => true,
             (Need::Withdrawal, Pursuit::Errand(underway)) => underway.withdraws,
@@ -158,14 +193,16 @@ impl Broker {
             _ if is_current => Some(current),
             attempt => {
                 self.end_pursuit(key, current);
+                attempt.iter().for_each(|_| self.rates.count(record, now, now));
                 let sent = attempt.map(|plan| self.send(key, record, plan));
-                sent.or_else(|| self.begin_pursuit(key, record, need))
+                sent.or_else(|| self.begin_pursuit(key, record, need, now))
             }
         };
+        let duties = self.assign(key, record, duties(record, now));
         let site = &mut self.sites[key.site];
         match pursuit {
-            Some(pursuit) => site.remember(record, key.id.clone(), pursuit),
-            None => drop(site.forget(&key.id)),
+            None if duties.is_empty() => drop(site.forget(&key.id)),
+            _ => site.remember(record, key.id.clone(), pursuit.unwrap_or_default(), duties),
         }
         if !self.dispatchers.is_undecided(key) && !record.status.is_active() {
             self.give_verdicts(key);
@@ -173,19 +210,20 @@ impl Broker {
     }
 
     /// `None` if the broker is done with the wake.
-    fn begin_pursuit(&mut self, key: &Key, record: &Record, need: Need) -> Option<Pursuit> {
+    fn begin_pursuit(
+        &mut self,
+        key: &Key,
+        record: &Record,
+        need: Need,
+        now: Time,
+    ) -> Option<Pursuit> {
         let plan = self.plan(key, record, &need);
         Some(match (need, plan) {
             (Need::Nothing, _) | (Need::Outcome, None) => return None,
             (Need::Alarm(at), _) => {
+                let at = if at > now { at } else { now.plus(WHILE_OBSERVERS_LOOK).unwrap_or(at) };
                 self.alarms.add(at, key.clone());
                 Pursuit::Alarm(at)
-            }
-            (Need::File(watch), _) => {
-                Pursuit::Watch(self.observers.watch_file(Subject::Wake(key.clone()), watch))
-            }
-            (Need::Process(process), _) => {
-                Pursuit::Watch(self.observers.watch_process(key.clone(), process))
             }
             (_, None) => Pursuit::Idle,
             (Need::Attempt, Some(plan)) => {
@@ -212,12 +250,11 @@ impl Broker {
         match pursuit {
             Pursuit::Idle | Pursuit::InLine => {}
             Pursuit::Alarm(at) => self.alarms.remove(at, key.clone()),
-            Pursuit::Watch(watch) => self.observers.stop(watch),
             Pursuit::Errand(it) => self.dispatchers.recall(&it.to, key, it.ticket),
         }
     }
 
-    /// Ends whatever is under way for a wake. Its next transition starts what it needs.
+    /// Ends whatever is under way for a wake, apart from its duties. Its next transition starts what it needs.
     pub(super) fn set_idle(&mut self, key: &Key) {
         let pursuit = self.take_pursuit(key);
         self.end_pursuit(key, pursuit);

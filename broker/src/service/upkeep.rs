@@ -56,15 +56,17 @@ impl Broker {
         self.agenda.extend(held.map(|key| Job::Reload(key, Completeness::Complete)));
         self.agenda.push_back(Job::Ready(site));
 
-        // A turn may have been running when the last broker ended.
-        let submitted = self.sites[site].spool.folder(Status::Submitted)?;
-        let is_recent = |name: &_| {
-            submitted
-                .stat(name)
-                .is_some_and(|it| it.st_mtime > Time::now().seconds() - LONGEST_TURN)
-        };
-        for name in Vec::from_iter(submitted.names()?.into_iter().filter(is_recent)) {
-            self.found_in(site, Status::Submitted, &name, Completeness::Complete);
+        // A turn may have been running when the last broker ended, or a goal still paused.
+        for status in [Status::Submitted, Status::Expired, Status::Failed] {
+            let folder = self.sites[site].spool.folder(status)?;
+            let is_recent = |name: &_| {
+                folder
+                    .stat(name)
+                    .is_some_and(|it| it.st_mtime > Time::now().seconds() - LONGEST_TURN)
+            };
+            for name in Vec::from_iter(folder.names()?.into_iter().filter(is_recent)) {
+                self.found_in(site, status, &name, Completeness::Complete);
+            }
         }
         Ok(())
     }
@@ -194,7 +196,10 @@ impl Broker {
 
     /// Every wake is judged again, and those that were granted a thread are asked about anew.
     pub(super) fn reload_grants(&mut self) {
-        self.grants = Grants::load(&self.settings.places);
+        let earlier = std::mem::replace(&mut self.grants, Grants::load(&self.settings.places));
+        if !earlier.readable().eq(self.grants.readable()) {
+            self.observers.renew_content_observer();
+        }
         for error in &self.grants.unusable {
             warn!("{error}; it grants nothing");
         }

@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 use spool::{Predicate, Time};
 
 use crate::arming::{Condition, Words};
@@ -6,6 +8,13 @@ use crate::duration::{self, Problem};
 use crate::error::{Result, refuse};
 
 pub fn condition(_: &Context, words: &Words, now: Time) -> Result<Condition> {
+    let (duration, words_used) = duration(words)?;
+    let due = now.plus(duration).ok_or("that is too far ahead")?;
+    Ok(Condition::new(Predicate::due(due), format!("after {}", duration.as_millis()), words_used))
+}
+
+/// With the number of words that it took.
+pub fn duration(words: &Words) -> Result<(Duration, usize)> {
     let first = |count: usize| words.first(count);
     let is_duration = |count| first(count).is_some_and(|text| duration::parse(&text).is_ok());
     let length = match words.condition_length {
@@ -37,9 +46,5 @@ pub fn condition(_: &Context, words: &Words, now: Time) -> Result<Condition> {
             refuse!("`{text}` is not a duration: {problem}; try {}", words.corrected("45m", length))
         }
     };
-    Ok(Condition {
-        predicate: Predicate::due(now.plus(duration).ok_or("that is too far ahead")?),
-        intent: format!("after {}", duration.as_millis()),
-        words_used: length,
-    })
+    Ok((duration, length))
 }

@@ -34,7 +34,11 @@ impl fmt::Display for Archived {
 
 pub fn run(context: &Context, args: &Args) -> Result<Output> {
     let archived = match &args.id {
-        Some(id) => vec![one(context, &mut Owner::new(context), id.clone())?],
+        Some(id) => vec![one(
+            context,
+            &mut Owner::new(context),
+            listing::find_by_prefix(context, id)?.record.id,
+        )?],
         None => all_terminal(context)?,
     };
     if archived.is_empty() {

@@ -23,11 +23,7 @@ pub fn condition(_: &Context, words: &Words, now: Time) -> Result<Condition> {
     });
     let text = words.first(length).unwrap_or_default();
     match timestamp::parse(&text, now, TimeZone::system) {
-        Ok(due) => Ok(Condition {
-            predicate: Predicate::due(due),
-            intent: format!("at {due}"),
-            words_used: length,
-        }),
+        Ok(due) => Ok(Condition::new(Predicate::due(due), format!("at {due}"), length)),
         Err(Problem::NoZone { corrected }) => {
             let command = words.corrected(&corrected, length);
             refuse!(

@@ -1,14 +1,14 @@
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
-use spool::{Spool, Status, Time, WakeId};
+use spool::{Predicate, Spool, Status, Time, WakeId};
 
 use super::archive::{self, Archived};
 use crate::context::Context;
 use crate::duration;
 use crate::error::Result;
-use crate::listing;
 use crate::output::Output;
+use crate::{job, listing};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -45,6 +45,8 @@ struct Old {
     wake_id: WakeId,
     path: PathBuf,
     retention_at: Time,
+    #[serde(skip)]
+    jobs: Vec<PathBuf>,
 }
 
 #[derive(Serialize)]
@@ -73,7 +75,17 @@ pub fn run(context: &Context, args: &Args) -> Result<Output> {
         let retention_at = record.archived_at.unwrap_or(record.updated_at);
         let is_old = record.status == Status::Archived && now.since(retention_at) >= age;
         let path = context.root.record_path(Status::Archived, &record.id);
-        is_old.then(|| (record.is_foreign(), Old { wake_id: record.id, path, retention_at }))
+        let jobs = || {
+            let parts = record.predicate.get().map(Predicate::parts).unwrap_or_default().iter();
+            let jobs = parts.filter(|it| matches!(it, Predicate::JobDone { .. }));
+            jobs.filter_map(Predicate::read_path).map(Path::to_owned).collect()
+        };
+        is_old.then(|| {
+            (
+                record.is_foreign(),
+                Old { jobs: jobs(), wake_id: record.id.clone(), path, retention_at },
+            )
+        })
     })?;
 
     let (mut matched, mut protected) = (Vec::new(), Vec::new());
@@ -89,6 +101,9 @@ pub fn run(context: &Context, args: &Args) -> Result<Output> {
         }
     }
     if let (true, Some(spool)) = (args.delete, Spool::open(&context.root)?) {
+        for path in matched.iter().flat_map(|it| &it.wake.jobs) {
+            job::remove_files(path, context.root.tree());
+        }
         spool.delete_archived(matched.iter().map(|it| &it.wake.wake_id))?;
     }
 

@@ -1,34 +1,44 @@
 //! `file` and `changed`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use spool::text::quoted;
+use spool::text::{quoted, shown};
 use spool::{FileState, Predicate, Time};
 
 use crate::arming::{Condition, Words};
-use crate::context::Context;
+use crate::context::{Context, is_read_only};
 use crate::error::{Result, refuse};
+use crate::inbox::Inbox;
 
 pub fn exists(context: &Context, words: &Words, _: Time) -> Result<Condition> {
     let (path, _) = examine(context, words)?;
-    Ok(Condition {
-        intent: format!("file {}", path.display()),
-        predicate: Predicate::FileExists { path },
-        words_used: 1,
-    })
+    let (intent, warnings) = (format!("file {}", path.display()), warnings(context, &path));
+    Ok(Condition { warnings, ..Condition::new(Predicate::FileExists { path }, intent, 1) })
 }
 
 pub fn changed(context: &Context, words: &Words, _: Time) -> Result<Condition> {
     let (path, state) = examine(context, words)?;
-    Ok(Condition {
-        intent: format!("changed {}", path.display()),
-        predicate: Predicate::changed(path, state),
-        words_used: 1,
-    })
+    let (intent, warnings) = (format!("changed {}", path.display()), warnings(context, &path));
+    Ok(Condition { warnings, ..Condition::new(Predicate::changed(path, state), intent, 1) })
+}
+
+/// A marker under `.codex` is one that no sandboxed job can write.
+pub fn warnings(context: &Context, path: &Path) -> Vec<String> {
+    let path = context.cwd.join(path);
+    let is_closed = |it: &Path| it.ends_with(".codex") && is_read_only(it);
+    let advice = || {
+        let folder = Inbox::drop_folder(context).ok()?.folder.create_child("events").ok()?;
+        Some(format!(
+            "nothing in this sandbox can write {}; keep markers in {}, which git ignores, or use `codex-wake run -- CMD`",
+            shown(&path),
+            shown(folder.path())
+        ))
+    };
+    Vec::from_iter(path.ancestors().any(is_closed).then(advice).flatten())
 }
 
 /// Refuses a path that would leave the wake waiting for ever.
-fn examine(context: &Context, words: &Words) -> Result<(PathBuf, Option<FileState>)> {
+pub fn examine(context: &Context, words: &Words) -> Result<(PathBuf, Option<FileState>)> {
     let typed = words.single("a path")?;
     if typed.is_empty() {
         refuse!("the path is empty; is a shell variable unset?");

@@ -72,7 +72,8 @@ fn add(context: &Context, id: &WakeId, is_confirmed: bool) -> Result<Output> {
         );
     }
     // Read once, so that what is shown is what is granted whatever becomes of the file.
-    let record = listing::find(context, id)?.record;
+    let record = listing::find_by_prefix(context, id)?.record;
+    let id = &record.id;
     if !record.status.is_active() {
         refuse!("{id} is {}, so it needs no grant", record.status);
     }

@@ -16,8 +16,7 @@ pub fn condition(context: &Context, words: &Words, _: Time) -> Result<Condition>
     if is_apart_from_daemon(context)? {
         refuse!(
             "this command runs in another PID namespace than the daemon, as all in Codex's sandbox do, \
-             so the daemon cannot tell which process {pid} is; have the job write a file when it ends, \
-             and wait with `codex-wake file PATH -- PROMPT`"
+             so the daemon cannot tell which process {pid} is; start the job with `codex-wake run -- CMD`"
         );
     }
     let Some(process) = ProcessIdentity::of(pid)
@@ -25,14 +24,10 @@ pub fn condition(context: &Context, words: &Words, _: Time) -> Result<Condition>
     else {
         refuse!("no process {pid} is running, so there is nothing to wait for");
     };
-    Ok(Condition {
-        predicate: Predicate::done(process),
-        intent: format!("pid {pid}"),
-        words_used: 1,
-    })
+    Ok(Condition::new(Predicate::done(process), format!("pid {pid}"), 1))
 }
 
-fn is_apart_from_daemon(context: &Context) -> Result<bool> {
+pub fn is_apart_from_daemon(context: &Context) -> Result<bool> {
     let ours = spool::pid_namespace()?;
     let running = context.health().filter(|_| context.holder().is_some_and(Holder::serves));
     if let Some(theirs) = running.and_then(|health| health.pid_namespace) {

@@ -1,5 +1,5 @@
 use serde::Serialize;
-use spool::{Predicate, SCHEMA_VERSION, Status, Transport};
+use spool::{Predicate, SCHEMA_VERSION, SCHEMA_VERSIONS, Status, Transport};
 
 use crate::output::Output;
 
@@ -40,6 +40,12 @@ const OPTIONAL_FIELDS: &[&str] = &[
     "idempotency",
     "holds",
     "delivery",
+    "follow_up",
+    "deadline",
+    "goal",
+    "ticks",
+    "tick",
+    "findings",
 ];
 const BUMP_REASONS: &[&str] = &[
     "rename_or_remove_required_fields",
@@ -53,7 +59,7 @@ const BUMP_REASONS: &[&str] = &[
 #[derive(Serialize)]
 struct Schema {
     schema_version: u64,
-    read_versions: [u64; 1],
+    read_versions: [u64; 2],
     default_write_version: u64,
     compatibility: &'static str,
     schema_doc: &'static str,
@@ -91,7 +97,7 @@ pub fn run(args: &Args) -> Output {
     let archived_status = Status::Archived;
     let schema = Schema {
         schema_version: SCHEMA_VERSION,
-        read_versions: [SCHEMA_VERSION],
+        read_versions: SCHEMA_VERSIONS,
         default_write_version: SCHEMA_VERSION,
         compatibility: "additive_optional_fields",
         schema_doc: "docs/formats.md",

@@ -4,6 +4,7 @@ mod journal;
 mod python;
 mod undo;
 
+use std::fs;
 use std::time::Duration;
 
 use policy::grants::Grants;
@@ -13,6 +14,7 @@ use spool::text::{quoted, shown};
 
 use self::journal::Journal;
 use self::python::Python;
+use super::skill;
 use crate::context::{Context, wait_until};
 use crate::error::{Result, refuse};
 use crate::hook::config::{self, Installation};
@@ -21,7 +23,9 @@ use crate::listing;
 use crate::operate::diagnosis::{self, HOOK_PROGRAM, NO_LINGER};
 use crate::operate::supervisor::{self, Supervisor};
 use crate::operate::units;
-use crate::operate::{credentials, is_same_program, on_path, sibling, systemd};
+use crate::operate::{
+    credentials, is_same_program, mcp_entry, on_path, sibling, systemd, write_file,
+};
 use crate::output::{Output, PROGRAM, say};
 
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -72,7 +76,8 @@ pub fn run(context: &Context, args: &Args) -> Result<Output> {
         context.root_flag || !context.root_is_guess || spool::is_repository(root.tree());
 
     // All that can be refused is, before anything is changed.
-    units::program(context, None, PROGRAM)?;
+    let program = units::program(context, None, PROGRAM)?;
+    let (mcp_program, skill_file) = (mcp_entry::program(&places.codex_home)?, skill::path(None)?);
     let hook_file = places.codex_home.join(config::FILE);
     let (hook_command, own_hook) = (hook_command(context)?, sibling(HOOK_PROGRAM)?);
     let hook = Installation::find(&hook_file, HOOK_PROGRAM, &places.codex_home);
@@ -108,6 +113,18 @@ pub fn run(context: &Context, args: &Args) -> Result<Output> {
                 })
             },
         )?;
+    }
+    if mcp_program.is_none_or(|it| !is_same_program(&it, program.as_ref())) {
+        let file = places.codex_home.join(mcp_entry::FILE);
+        steps.take(&format!("add the MCP server to {}", shown(&file)), || {
+            journal.edit(&file, |text| mcp_entry::with_entry(&file, text, &program))
+        })?;
+    }
+    if !fs::read(&skill_file).is_ok_and(|it| it == skill::TEXT.as_bytes()) {
+        steps.take(&format!("install the skill as {}", shown(&skill_file)), || {
+            journal.will_replace(&skill_file)?;
+            write_file(&skill_file, skill::TEXT.as_bytes())
+        })?;
     }
     for name in indexmap::IndexSet::<String>::from_iter(
         credentials::wanted(&places.codex_home).into_iter().chain(args.env.clone()),

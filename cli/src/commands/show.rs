@@ -7,6 +7,7 @@ use crate::output::Output;
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// A wake's id, or the start of one
     id: WakeId,
     /// The record is always printed as JSON
     #[arg(long)]
@@ -14,7 +15,7 @@ pub struct Args {
 }
 
 pub fn run(context: &Context, args: &Args) -> Result<Output> {
-    let record = listing::find(context, &args.id)?.record;
+    let record = listing::find_by_prefix(context, &args.id)?.record;
     let unmonitored = context.why_unmonitored().filter(|_| record.status.is_active());
     Ok(Output::json(&record).noting(record.obstacle()).noting(unmonitored))
 }

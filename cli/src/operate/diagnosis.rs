@@ -14,7 +14,10 @@ use spool::{Holder, Record, Status, Time};
 
 use super::monitor::{Monitor, State};
 use super::units::Unit;
-use super::{credentials, is_same_program, launch, on_path, sibling, supervisor, systemd};
+use super::{
+    credentials, is_same_program, launch, mcp_entry, on_path, sibling, supervisor, systemd,
+};
+use crate::commands::skill;
 use crate::context::Context;
 use crate::hook::config::{self, Installation};
 use crate::hook::trust::Trust;
@@ -99,6 +102,8 @@ impl<'a> Diagnosis<'a> {
         vec![
             ("cli", self.cli()),
             ("hooks", self.hooks()),
+            ("mcp", self.mcp()),
+            ("skills", self.skills()),
             ("repo_service", self.repo_service()),
             ("supervisor", self.supervisor()),
             ("monitor", self.monitor()),
@@ -180,6 +185,53 @@ impl<'a> Diagnosis<'a> {
                 .filter_map(|(_, it)| it.trust.advice())
                 .take(1)
                 .for_each(|it| check.problem(Level::Warning, it));
+        }
+        check
+    }
+
+    fn mcp(&self) -> Check {
+        let program = mcp_entry::program(&self.context.places.codex_home);
+        let found = program.as_ref().ok().and_then(Option::as_ref);
+        let details = json!({"command": found.map(|it| shown(it)).unwrap_or_default()});
+        let mut check = match found {
+            Some(_) => Check::new(Level::Ready, "Codex has the wake tools", details),
+            None => Check::new(
+                Level::NotNeeded,
+                "only a read-only sandbox needs the tools; `codex-wake setup` adds them",
+                details,
+            ),
+        };
+        let is_missing = |it: &&PathBuf| !it.is_file() && on_path(&it.to_string_lossy()).is_none();
+        if let Some(program) = found.filter(is_missing) {
+            check.problem(
+                Level::Warning,
+                format!("Codex cannot start {}; run `codex-wake setup`", shown(program)),
+            );
+        }
+        program
+            .err()
+            .into_iter()
+            .for_each(|error| check.problem(Level::Warning, error.to_string()));
+        check
+    }
+
+    fn skills(&self) -> Check {
+        let path = skill::path(None).unwrap_or_default();
+        let text = std::fs::read(&path).ok();
+        let details = json!({"installations": [{"scope": "agents", "path": shown(&path), "exists": text.is_some()}]});
+        let mut check = Check::new(Level::Ready, "installed", details);
+        match text {
+            None => check.problem(
+                Level::Warning,
+                "no skill tells agents about wakes; run `codex-wake skill install`",
+            ),
+            Some(text) if text != skill::TEXT.as_bytes() => {
+                check.problem(
+                    Level::Warning,
+                    "the skill is not this version's; run `codex-wake skill install`",
+                );
+            }
+            Some(_) => {}
         }
         check
     }
@@ -422,12 +474,8 @@ pub fn path_problems() -> Vec<(Level, String)> {
 }
 
 fn wake_problem(record: &Record, now: Time) -> Option<String> {
-    let due = record
-        .predicate
-        .get()
-        .ok()
-        .and_then(|it| it.due_at())
-        .map(|it| it.max(record.next_attempt_at));
+    let times = [record.due_at(), record.deadline.as_ref().and_then(spool::Deadline::at)];
+    let due = times.into_iter().flatten().min().filter(|_| !broker::machine::is_settled(record));
     let problem = match (record.status, record.obstacle()) {
         (Status::Firing, why)
             if record.holds.is_empty() && now.since(record.updated_at) > STUCK =>

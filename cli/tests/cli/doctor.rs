@@ -125,9 +125,20 @@ fn a_root_that_cannot_be_read_is_a_finding() {
 #[test]
 fn the_export_covers_every_kind_of_wake_within_its_bounds() {
     let world = World::with_fixtures();
-    for condition in ["after 1h", "file absent", "changed absent", "pid 1"] {
+    for condition in ["after 1h", "file absent", "changed absent", "pid 1", "log out --match x"] {
         world.arm(condition);
     }
+    world.armed_by("codex-wake run true");
+    world.arm("every 1h");
+    world.arm("any --when 'file a' --when 'file b'");
+    world.arm("all --when 'file a' --when 'file b'");
+    // `idle` needs a thread of a real Codex.
+    let idle = world.arm("file a --ttl 1h");
+    world.edit(&idle, |record| {
+        let thread_id = &record["target"]["thread_id"];
+        record["predicate"] =
+            json!({"type": "thread_idle", "thread_id": thread_id, "registered_rollout_size": 0});
+    });
     let report = world.json("codex-wake support export --output ~/all.json --json");
     let export = world.json("cat ~/all.json");
     let listed = world.json("codex-wake list --archived --json");
@@ -148,7 +159,7 @@ fn the_export_covers_every_kind_of_wake_within_its_bounds() {
     assert!(world.ok("cat ~/few.json").len() <= 1024);
     assert_eq!(
         small["omitted_wakes"].as_u64().unwrap() + small["included_wakes"].as_u64().unwrap(),
-        14
+        20
     );
     assert_has(
         &world.refused("codex-wake support export --output .codex/wake/a"),

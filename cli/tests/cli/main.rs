@@ -5,6 +5,7 @@
 mod support;
 
 mod arming;
+mod combining;
 mod completions;
 mod confinement;
 mod damage;
@@ -13,6 +14,8 @@ mod drop_folder;
 mod grants;
 mod hook;
 mod hook_config;
+mod jobs;
+mod logs;
 mod managing;
 mod monitor;
 mod monitor_operations;
@@ -21,6 +24,8 @@ mod privacy;
 mod records;
 mod recovery;
 mod setup;
+mod skill;
 mod supervisor;
 mod take_over;
 mod triggers;
+mod watching;

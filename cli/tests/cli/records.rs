@@ -86,7 +86,7 @@ fn records_of_other_versions_are_left_untouched() {
     let ids = [world.arm("file /"), world.arm("file /"), world.arm("file /")];
     world.edit(&ids[0], |record| record["schema_version"] = 2.into());
     world.edit(&ids[1], |record| record["predicate"] = json!({"type": "signal"}));
-    world.edit(&ids[2], |record| *record = json!({"schema_version": 100, "status": "pending"}));
+    world.edit(&ids[2], |record| *record = json!({"schema_version": 101, "status": "pending"}));
     let files = || ids.each_ref().map(|id| fs::read(world.record_path("pending", id)).unwrap());
     let before = files();
     assert_has(&world.ok("codex-waked --once --no-dispatch"), "fired=0 failed=0");

@@ -105,7 +105,7 @@ fn a_pid_from_a_sandbox_is_refused_with_the_way_out() {
         let _daemon = has_daemon.then(|| world.daemon());
         let refusal = world.refused("sandboxed codex-wake pid 1 -- go");
         assert_has(&refusal, "another PID namespace");
-        assert_has(&refusal, "codex-wake file PATH");
+        assert_has(&refusal, "codex-wake run -- CMD");
     }
 }
 

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use futures::channel::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use futures::{FutureExt, StreamExt};
 use ipc::Ticket;
+use ipc::chore::Chore;
 use ipc::codex::{CodexReport, Delay, Ending, Errand, Goal, Progress, Reach, Terms, ThreadFacts};
 use spool::text::note;
 use spool::{Outcome, Route, ThreadId};
@@ -23,6 +24,7 @@ pub const GRACE: Duration = Duration::from_millis(100);
 pub enum Signal {
     Inspect(Ticket),
     Start(Ticket, Box<Errand>),
+    Chore(Ticket, Chore),
     Stop(Ticket),
     News(News),
     Alarm,
@@ -83,9 +85,12 @@ pub struct Courier {
     pub thread: ThreadId,
     pub rpc: Rpc,
     pub jobs: Vec<Job>,
+    /// The chores that last.
+    pub keeping: Vec<Ticket>,
+    pub awaiting_approval: Vec<Ticket>,
     pub is_subscribed: bool,
     /// The server is our own, and its minder declines every approval.
-    is_headless: bool,
+    pub is_headless: bool,
     signals: UnboundedReceiver<Signal>,
     /// Signals that have been looked at ahead of their turn.
     previewed: VecDeque<Signal>,
@@ -102,23 +107,36 @@ pub fn hire(thread: ThreadId, rpc: Rpc, is_headless: bool) -> (Desk, Courier) {
     let (sender, signals) = mpsc::unbounded();
     let shared = Rc::<Shared>::default();
     let desk = Desk { signals: sender, shared: shared.clone() };
-    let (jobs, is_subscribed, previewed) = (Vec::new(), false, VecDeque::new());
-    (desk, Courier { thread, rpc, jobs, is_subscribed, is_headless, signals, previewed, shared })
+    let courier = Courier {
+        thread,
+        rpc,
+        jobs: Vec::new(),
+        keeping: Vec::new(),
+        awaiting_approval: Vec::new(),
+        is_subscribed: false,
+        is_headless,
+        signals,
+        previewed: VecDeque::new(),
+        shared,
+    };
+    (desk, courier)
 }
 
 impl Courier {
     /// Ends when there is no work left.
     pub async fn run(mut self) {
         loop {
+            let needs_news = !self.jobs.is_empty() || !self.keeping.is_empty();
             let signal = match self.previewed.pop_front().or_else(|| self.arrived()) {
                 Some(signal) => signal,
-                None if self.jobs.is_empty() && self.is_subscribed => {
+                None if !needs_news && self.is_subscribed => {
                     // A subscriber keeps the thread loaded.
                     self.is_subscribed = false;
                     let _ = self.rpc.unsubscribe(&self.thread).await;
                     continue;
                 }
-                None if self.jobs.is_empty() => return,
+                // Every client is told of a change of status.
+                None if !needs_news && self.awaiting_approval.is_empty() => return,
                 None => match self.signals.next().await {
                     Some(signal) => signal,
                     None => return,
@@ -127,7 +145,12 @@ impl Courier {
             match signal {
                 Signal::Inspect(ticket) => self.inspect(ticket).await,
                 Signal::Start(ticket, errand) => self.start(ticket, *errand).await,
-                Signal::Stop(ticket) => self.jobs.retain(|job| job.ticket != ticket),
+                Signal::Chore(ticket, chore) => self.take_on(ticket, chore).await,
+                Signal::Stop(ticket) => {
+                    self.jobs.retain(|job| job.ticket != ticket);
+                    self.keeping.retain(|it| *it != ticket);
+                    self.awaiting_approval.retain(|it| *it != ticket);
+                }
                 Signal::News(news) => self.hear(news).await,
                 Signal::Alarm => self.survey().await,
             }
@@ -331,6 +354,7 @@ impl Courier {
     }
 
     pub fn tell_status(&mut self, status: &Status) {
+        self.tell_of_approval(status);
         let waits = !status.flags().is_empty() && !self.is_headless;
         if matches!(status, Status::Active { .. }) {
             self.tell_running(if waits { Delay::AwaitingUser } else { Delay::Over });
@@ -368,7 +392,7 @@ fn recorded(thread: &Thread) -> Settings {
     thread.path.as_deref().map(Settings::of).unwrap_or_default()
 }
 
-fn recorded_facts(thread: &Thread) -> ThreadFacts {
+pub fn recorded_facts(thread: &Thread) -> ThreadFacts {
     recorded(thread).facts(thread.cwd.clone())
 }
 

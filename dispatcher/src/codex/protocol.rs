@@ -312,6 +312,26 @@ impl Sandbox {
     }
 }
 
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Goal {
+    pub objective: String,
+    pub status: GoalStatus,
+    pub token_budget: Option<i64>,
+    /// Unix seconds.
+    pub created_at: i64,
+    pub updated_at: i64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum GoalStatus {
+    Active,
+    Paused,
+    #[serde(other)]
+    Other,
+}
+
 /// One entry of a thread's transcript.
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]

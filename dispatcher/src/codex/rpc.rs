@@ -13,7 +13,7 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use spool::ThreadId;
 
-use super::protocol::{Entry, Page, Queued, Refusal, Resumed, Thread, Turn};
+use super::protocol::{Entry, Goal, GoalStatus, Page, Queued, Refusal, Resumed, Thread, Turn};
 use crate::rollout::{Files, Settings};
 
 /// Loading a thread starts its MCP servers, which can take a while.
@@ -39,6 +39,11 @@ struct State {
     /// The latest texts that Codex took. A cancellation can cross our report of one.
     added: VecDeque<String>,
     waiting: BTreeMap<u64, (Instant, Caller)>,
+}
+
+#[derive(Deserialize)]
+struct WithGoal<T> {
+    goal: T,
 }
 
 impl Rpc {
@@ -152,9 +157,26 @@ impl Rpc {
         self.call("thread/archive", json!({"threadId": thread})).await
     }
 
-    pub async fn has_active_goal(&self, thread: &ThreadId) -> Reply<bool> {
-        let reply: Value = self.call("thread/goal/get", json!({"threadId": thread})).await?;
-        Ok(reply["goal"]["status"] == "active")
+    pub async fn goal(&self, thread: &ThreadId) -> Reply<Option<Goal>> {
+        Ok(self.call::<WithGoal<_>>("thread/goal/get", json!({"threadId": thread})).await?.goal)
+    }
+
+    /// As an automatic change, which lends the goal none of the user's authority.
+    pub async fn set_goal(&self, thread: &ThreadId, status: GoalStatus) -> Reply<Goal> {
+        let params = json!({"threadId": thread, "status": status, "origin": "automatic"});
+        Ok(self.call::<WithGoal<_>>("thread/goal/set", params).await?.goal)
+    }
+
+    /// Whether a `codex-wake run` has outlived its turn there.
+    pub async fn has_job(&self, thread: &ThreadId) -> Reply<bool> {
+        #[derive(Deserialize)]
+        struct Terminal {
+            command: String,
+        }
+        let params = json!({"threadId": thread});
+        let terminals: Vec<Terminal> =
+            self.pages("thread/backgroundTerminals/list", params, |_| false).await?;
+        Ok(terminals.iter().any(|it| it.command.contains("codex-wake")))
     }
 
     pub async fn unsubscribe(&self, thread: &ThreadId) -> Reply<IgnoredAny> {

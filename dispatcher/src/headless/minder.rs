@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::thread::sleep;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, setsid};
@@ -22,6 +22,8 @@ const UNLOAD_DELAY: &str = "thread_unload_delay_secs=1";
 const LINGER: Duration = Duration::from_millis(250);
 /// Long enough for whoever asked for us to take a lease of their own.
 const HANDOVER: Duration = Duration::from_secs(1);
+/// A job whose end wakes nobody makes no news.
+const WHILE_JOBS_RUN: Duration = Duration::from_secs(5);
 const CALL_PATIENCE: Duration = Duration::from_secs(600);
 
 /// The minder's `main`.
@@ -63,10 +65,12 @@ fn watch(server: &Server, first_lease: super::Lease) -> Result<File> {
     drop(first_lease);
     let leases = server.lock_file("lease")?;
     let mut subscribed = BTreeSet::<ThreadId>::new();
-    let mut is_all_active = false;
+    let (mut is_all_active, mut has_jobs) = (false, false);
     loop {
         if is_all_active {
-            client.wait_for_news(None)?;
+            client.wait_for_news(
+                std::mem::take(&mut has_jobs).then(|| Instant::now() + WHILE_JOBS_RUN),
+            )?;
         }
         client.idle_for(if is_all_active { Duration::ZERO } else { LINGER })?;
         let loaded = client.run(async |rpc| rpc.loaded().await)??;
@@ -74,7 +78,12 @@ fn watch(server: &Server, first_lease: super::Lease) -> Result<File> {
         is_all_active = !loaded.is_empty();
         for thread in &loaded {
             let status = client.run(async |rpc| rpc.read(thread).await)?.map(|it| it.status);
-            if !matches!(status, Ok(Status::Active { .. })) {
+            let is_active = matches!(status, Ok(Status::Active { .. }));
+            // Unloading a thread would kill its job.
+            let has_job =
+                !is_active && client.run(async |rpc| rpc.has_job(thread).await)?.unwrap_or(false);
+            has_jobs |= has_job;
+            if !is_active && !has_job {
                 is_all_active = false;
                 if subscribed.remove(thread) {
                     let _ = client.run(async |rpc| rpc.unsubscribe(thread).await)?;

@@ -6,16 +6,9 @@ fn record(drop_dir: Option<&str>, edit: impl FnOnce(&mut Target)) -> Record {
     let mut target = Target::new(Transport::queue(), "thread".parse().unwrap());
     target.codex_home = Some("/home/example/.codex".into());
     edit(&mut target);
-    let arming = Arming {
-        id: "wake_1".parse().unwrap(),
-        created_at: Time::now(),
-        created_at_ms: None,
-        cwd: "/srv/repo".into(),
-        target,
-        predicate: Predicate::due(Time::now()),
-        prompt: "go on".into(),
-        idempotency: None,
-    };
+    let (id, now) = ("wake_1".parse().unwrap(), Time::now());
+    let arming =
+        Arming::new(id, now, "/srv/repo".into(), target, Predicate::due(now), "go on".into());
     Record::new(arming, drop_dir.map(|dir| Origin::new(dir.as_ref())))
 }
 

@@ -82,6 +82,7 @@ impl Targets {
             programs: vec![self.path(LISTED_PROGRAM)],
             libraries: Surroundings::own_libraries()?,
             trees: vec![self.path("src/repo")],
+            granted_folders: vec![self.path("tools")],
             places: Some(Places {
                 config: self.path("config"),
                 registry: self.path("config/roots.d"),

@@ -1,6 +1,6 @@
 use std::path::PathBuf;
 
-use dispatcher::codex::protocol::{Status, Thread};
+use dispatcher::codex::protocol::{GoalStatus, Status, Thread};
 use dispatcher::codex::{Reply, Rpc};
 use dispatcher::rollout::Settings;
 use serde::Serialize;
@@ -42,7 +42,8 @@ pub async fn probe(rpc: &Rpc, id: &ThreadId) -> Reply<Thread> {
     if thread.status != Status::NotLoaded {
         return Ok(thread);
     }
-    if !rpc.queue(id).await?.is_empty() || rpc.has_active_goal(id).await.unwrap_or(false) {
+    let goal = rpc.goal(id).await.ok().flatten();
+    if !rpc.queue(id).await?.is_empty() || goal.is_some_and(|it| it.status == GoalStatus::Active) {
         return Err("loading the thread would start its queued messages or its goal"
             .to_owned()
             .into());

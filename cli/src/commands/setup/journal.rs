@@ -74,6 +74,8 @@ impl Journal {
     }
 
     pub fn will_create(&mut self, path: &Path) -> Result<()> {
+        let missing = path.ancestors().skip(1).take_while(|it| !it.exists());
+        self.created_folders.extend(missing.map(Path::to_owned));
         if !path.exists() {
             self.created_files.insert(path.to_owned());
         }

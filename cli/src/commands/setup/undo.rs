@@ -19,7 +19,7 @@ use crate::listing;
 use crate::operate::diagnosis::HOOK_PROGRAM;
 use crate::operate::supervisor::{self, Supervisor};
 use crate::operate::units::Unit;
-use crate::operate::{remove_file, sibling, systemd, write_file};
+use crate::operate::{mcp_entry, remove_file, sibling, systemd, write_file};
 use crate::output::{Output, note};
 use crate::owner::{Change, Owner};
 
@@ -87,7 +87,7 @@ pub fn run(context: &Context, steps: &Steps, cancels: bool) -> Result<Output> {
             supervisor.unit.uninstall(places)
         })?;
     }
-    restore_hooks(steps, &journal)?;
+    take_out_entries(steps, &journal)?;
     for file in journal.created_files.iter().filter(|it| it.exists()) {
         steps.take(&format!("remove {}", shown(file)), || remove_file(file).map(drop))?;
     }
@@ -159,10 +159,15 @@ fn withdraw_from_codex(context: &Context) -> Result<()> {
 }
 
 /// Byte for byte if nobody has changed the file since, and else by taking out just our entry.
-fn restore_hooks(steps: &Steps, journal: &Journal) -> Result<()> {
+fn take_out_entries(steps: &Steps, journal: &Journal) -> Result<()> {
     for (path, edit) in &journal.edited {
         let Ok(text) = fs::read_to_string(path) else { continue };
-        steps.take(&format!("take the hook out of {}", shown(path)), || match &edit.before {
+        let is_config = path.ends_with(mcp_entry::FILE);
+        let entry = if is_config { "the MCP server" } else { "the hook" };
+        steps.take(&format!("take {entry} out of {}", shown(path)), || match &edit.before {
+            _ if text != edit.after && is_config => {
+                write_file(path, mcp_entry::without_entry(path, &text)?.as_bytes())
+            }
             _ if text != edit.after => {
                 write_file(path, config::without_hook(path, &text, HOOK_PROGRAM)?.as_bytes())
             }

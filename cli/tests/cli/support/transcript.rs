@@ -55,6 +55,7 @@ impl World {
             if is_recent(&it[0]) { "[time]" } else { &it[0] }.to_owned()
         });
         replace(r", in \d{3,}d\w*", &mut |_| ", in [years]".to_owned());
+        replace(r"  \d{4}d  ", &mut |_| "  [yrs]  ".to_owned());
         replace(r#"(at_ms": |_pid=|"pid": )\d+"#, &mut |it| format!("{}[number]", &it[1]));
         replace(
             r"(monitors/|generation\W+|repo-|granted |revoked |\n|\]-)([0-9a-f]{16}|[0-9a-f]{12}|[0-9a-f]{8})\b",

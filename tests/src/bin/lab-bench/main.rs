@@ -11,11 +11,12 @@ mod routes;
 mod scale;
 mod scripted_codex;
 mod trigger;
+mod waiting;
 
 use std::env;
 use std::process::ExitCode;
 
-use codex_wake_tests::Lab;
+use codex_wake_tests::{Lab, Run};
 
 use measure::Report;
 
@@ -32,6 +33,10 @@ const ROWS: &[(&str, Row)] = &[
     ("From the event to the model request, by the other routes", routes::to_model_request),
     ("Listing sessions in 50 panes, 10 of them Codex's", routes::sessions),
     ("The thread bridge", routes::bridge),
+    ("From a log line, a job's end, a tick or a deadline to our queue add", waiting::to_queue_add),
+    ("Scanning a long log", waiting::long_log),
+    ("Running a job", waiting::job_output),
+    ("Arming over MCP", waiting::mcp),
 ];
 
 fn main() -> ExitCode {
@@ -44,6 +49,8 @@ fn main() -> ExitCode {
     };
     Lab::main(|lab| {
         measure::print_machine();
+        // The rows wake one thread far more often than the default cap allows.
+        lab.codex_wake(&["limits", "--wakes-per-hour", "100000"]).run().success();
         let mut report = Report::default();
         for (number, (title, row)) in all.zip(ROWS) {
             if chosen.is_empty() || chosen.contains(&number) {

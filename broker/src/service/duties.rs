@@ -1,0 +1,101 @@
+//! Keeps what workers do for a wake in step with what it needs of them.
+
+use std::path::Path;
+
+use ipc::Ticket;
+use ipc::chore::{Chore, Work};
+use ipc::codex::CodexTask;
+use ipc::content::ContentWatch;
+use ipc::launch::Worker;
+use spool::Record;
+
+use super::observe::{Subject, Watch};
+use super::{Broker, Key, dispatch};
+use crate::machine::{Duty, Slot};
+
+/// A duty that a worker has been given.
+#[derive(Debug)]
+pub enum Given {
+    Watch(Watch),
+    Chore(Box<(Worker, Ticket)>),
+}
+
+pub type Duties = Box<[(Slot, Given)]>;
+
+impl Broker {
+    pub(super) fn assign(
+        &mut self,
+        key: &Key,
+        record: &Record,
+        wanted: Vec<(Slot, Duty)>,
+    ) -> Duties {
+        let is_wanted = |it: &(Slot, Given)| wanted.iter().any(|(slot, _)| *slot == it.0);
+        let (mut kept, ended): (Vec<_>, _) = self.take_duties(key).into_iter().partition(is_wanted);
+        ended.into_iter().for_each(|(_, given)| self.withdraw(given));
+        for (slot, duty) in wanted {
+            if !kept.iter().any(|it| it.0 == slot) {
+                kept.extend(self.give(key, record, slot, duty).map(|given| (slot, given)));
+            }
+        }
+        kept.into()
+    }
+
+    /// `None` if there is no worker for it, as with `--no-dispatch`.
+    fn give(&mut self, key: &Key, record: &Record, slot: Slot, duty: Duty) -> Option<Given> {
+        let subject = Subject::Wake(key.clone(), slot);
+        Some(Given::Watch(match duty {
+            Duty::File(watch) => self.observers.watch_file(subject, watch),
+            Duty::Process(process) => self.observers.watch_process(subject, process),
+            Duty::Content(path, sought) => {
+                let within = Path::to_owned(self.authority(key).readable_around(&path));
+                let poll_every = self.settings.poll_interval;
+                self.observers
+                    .watch_content(subject, ContentWatch { path, within, sought, poll_every })
+            }
+            Duty::Turns(watch) => {
+                let home = self.authority(key).entry(record)?.home;
+                self.observers.watch_turns(subject, home, watch)
+            }
+            Duty::Chore(thread, work) => {
+                let entry = self.entry(key, record)?;
+                let shared = Worker::Codex(entry.home);
+                // Any app-server can change a goal. The rest is of use only in the shared daemon.
+                let needs_own = !matches!(work, Work::KeepLoaded | Work::AwaitApproval)
+                    && self.dispatchers.is_away(shared);
+                let worker = if needs_own { Worker::Headless(entry) } else { shared };
+                let chore = Chore { thread, reach: self.authority(key).reach(record), work };
+                let subject = dispatch::Subject::Chore(key.clone(), slot);
+                let ticket =
+                    self.dispatchers.of(worker).link.start(subject, CodexTask::Chore(chore));
+                return Some(Given::Chore((worker, ticket).into()));
+            }
+        }))
+    }
+
+    fn withdraw(&mut self, given: Given) {
+        match given {
+            Given::Watch(watch) => self.observers.stop(watch),
+            Given::Chore(chore) => self.dispatchers.of(chore.0).link.stop(chore.1),
+        }
+    }
+
+    fn take_duties(&mut self, key: &Key) -> Vec<(Slot, Given)> {
+        let entry = self.sites[key.site].wakes.get_mut(&key.id);
+        entry.map(|entry| std::mem::take(&mut entry.duties)).unwrap_or_default().into()
+    }
+
+    /// The wake's next transition gives anew those that it still needs.
+    pub(super) fn end_duties(&mut self, key: &Key) {
+        self.take_duties(key).into_iter().for_each(|(_, given)| self.withdraw(given));
+    }
+
+    /// For a duty that has ended with its worker, or by its report.
+    pub(super) fn replace_duty(&mut self, key: &Key, slot: Slot, successor: Option<Given>) {
+        let mut duties = self.take_duties(key);
+        duties.retain(|it| it.0 != slot);
+        duties.extend(successor.map(|given| (slot, given)));
+        if let Some(entry) = self.sites[key.site].wakes.get_mut(&key.id) {
+            entry.duties = duties.into();
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! `any` and `all`, and the conditions that they and the MCP tool take as text.
+
+use clap::Parser;
+use spool::limits::PARTS;
+use spool::text::quoted;
+use spool::{Predicate, Time, json};
+
+use super::{after, at, file, idle, limit_reset, log, pid, run, schedule};
+use crate::arming::{Condition, Words};
+use crate::context::Context;
+use crate::error::{Result, refuse};
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Args {
+    /// An arming command without its prompt, such as 'file build/done'; can be repeated
+    #[arg(long, required = true, value_name = "CONDITION")]
+    pub when: Vec<String>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Mode {
+    Any,
+    All,
+}
+
+/// Whether a condition may make us run a program.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Jobs {
+    Run,
+    Refuse,
+}
+
+#[derive(Parser)]
+#[command(no_binary_name = true, disable_help_flag = true, disable_help_subcommand = true)]
+enum Part {
+    After(Positionals),
+    At(Positionals),
+    File(Positionals),
+    Changed(Positionals),
+    Pid(Positionals),
+    Idle(Positionals),
+    Log(With<log::Args>),
+    Every(With<schedule::End>),
+    Cron(With<schedule::CronArgs>),
+    LimitReset,
+    Run(run::JobArgs),
+}
+
+#[derive(clap::Args)]
+struct Positionals {
+    #[arg(required = true, allow_hyphen_values = true)]
+    words: Vec<String>,
+}
+
+#[derive(clap::Args)]
+struct With<Flags: clap::Args> {
+    #[command(flatten)]
+    flags: Flags,
+    #[arg(required = true)]
+    words: Vec<String>,
+}
+
+impl Args {
+    pub fn condition(
+        &self,
+        mode: Mode,
+        jobs: Jobs,
+        context: &Context,
+        words: &Words,
+        now: Time,
+    ) -> Result<Condition> {
+        if self.when.len() > PARTS {
+            refuse!("a wake has {PARTS} conditions at most; arm several");
+        }
+        let (mut of, mut intents) = (Vec::new(), Vec::new());
+        let mut whole = Condition::new(Predicate::due(now), String::new(), 0);
+        for text in &self.when {
+            let part = read(text, jobs, context, words, now)?;
+            of.push(match part.predicate {
+                // The wake fires once, so it is the first tick that counts.
+                Predicate::Schedule(schedule) => Predicate::due(schedule.next(None).unwrap_or(now)),
+                other => other,
+            });
+            intents.push(part.intent);
+            whole.jobs.extend(part.jobs);
+            whole.warnings.extend(part.warnings);
+        }
+        whole.intent = json::line(&(mode == Mode::All, intents));
+        whole.predicate =
+            if mode == Mode::All { Predicate::All { of } } else { Predicate::Any { of } };
+        Ok(whole)
+    }
+}
+
+/// `outer` says whom the wake is for.
+pub fn read(
+    text: &str,
+    jobs: Jobs,
+    context: &Context,
+    outer: &Words,
+    now: Time,
+) -> Result<Condition> {
+    let unusable =
+        |why: &dyn std::fmt::Display| format!("{} is not a condition: {why}", quoted(text));
+    let typed = shlex::split(text).ok_or_else(|| unusable(&"a quote is not closed"))?;
+    let part = Part::try_parse_from(&typed).map_err(|error| {
+        let error = error.to_string();
+        let why = error.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default();
+        let why = Vec::from_iter(why.split_whitespace()).join(" ");
+        unusable(&format_args!(
+            "{why}; write it like 'after 45m', 'file PATH' or 'log PATH --match REGEX'"
+        ))
+    })?;
+    let command = typed.first().map_or("", String::as_str);
+    let of = |words| Words::whole(command, words, outer.target.clone());
+    match &part {
+        Part::After(it) => after::condition(context, &of(&it.words), now),
+        Part::At(it) => at::condition(context, &of(&it.words), now),
+        Part::File(it) => file::exists(context, &of(&it.words), now),
+        Part::Changed(it) => file::changed(context, &of(&it.words), now),
+        Part::Pid(it) => pid::condition(context, &of(&it.words), now),
+        Part::Idle(it) => idle::condition(context, &of(&it.words), now),
+        Part::Log(it) => it.flags.condition(context, &of(&it.words)),
+        Part::Every(it) => it.flags.every(&of(&it.words), now),
+        Part::Cron(it) => it.flags.condition(&of(&it.words), now),
+        Part::LimitReset => limit_reset::condition(context, &of(&[]), now),
+        Part::Run(_) if jobs == Jobs::Refuse => {
+            refuse!(
+                "a job must run with your own permissions; run `codex-wake {text}` in your shell"
+            )
+        }
+        Part::Run(it) => it.condition(context, &of(&[])),
+    }
+}
