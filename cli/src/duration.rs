@@ -18,7 +18,7 @@ const UNITS: [(u64, &[&str]); 6] = [
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum Problem {
-    #[error("a number has no unit, as in 30s or 5m")]
+    #[error("a number has no unit, such as s, m or h")]
     NoUnit,
     #[error("`{0}` is not one of the units ms, s, m, h, d and w")]
     UnknownUnit(String),
