@@ -13,10 +13,13 @@ pub fn map<T: Sync, U: Send>(
     let threads = thread::available_parallelism().map_or(1, usize::from);
     let size = inputs.len().div_ceil(threads).max(least_share);
     thread::scope(|scope| {
-        let parts: Vec<_> = inputs.chunks(size).map(|part| scope.spawn(|| run(part))).collect();
+        let (own, others) = inputs.split_at(size);
+        let parts: Vec<_> = others.chunks(size).map(|part| scope.spawn(|| run(part))).collect();
         let join = |part: thread::ScopedJoinHandle<_>| {
             part.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
         };
-        parts.into_iter().flat_map::<Vec<U>, _>(join).collect()
+        let mut outputs = run(own);
+        outputs.extend(parts.into_iter().flat_map::<Vec<U>, _>(join));
+        outputs
     })
 }

@@ -76,23 +76,35 @@ impl<Out: Serialize, In: DeserializeOwned> Channel<Out, In> {
 
     /// `None` if nothing is waiting. The kernel discards any descriptor attached to the frame.
     pub fn try_receive(&self) -> Result<Option<In>> {
-        let mut frame = [0; FRAME_BYTES];
-        let flags = MsgFlags::MSG_TRUNC | MsgFlags::MSG_DONTWAIT;
-        let receive = |frame: &mut [u8]| recv(self.socket.as_raw_fd(), frame, flags);
-        let length = match receive(&mut frame) {
-            // A peer that ends with frames unread reports this once, ahead of its last words.
-            Err(Errno::ECONNRESET) => receive(&mut frame)?,
+        let mut frame = match self.room_for_next(MsgFlags::MSG_DONTWAIT) {
             Err(Errno::EAGAIN) => return Ok(None),
             result => result?,
         };
+        let length = self.receive_frame(&mut frame, MsgFlags::MSG_DONTWAIT)?;
         Self::open(&frame, length).map(Some)
     }
 
     /// Waits for a message, and takes the descriptor that may come with it.
     pub fn receive_with(&self) -> Result<(In, Option<OwnedFd>)> {
-        let mut frame = [0; FRAME_BYTES];
+        let mut frame = self.room_for_next(MsgFlags::empty())?;
         let (length, descriptor) = descriptor::receive(self.socket.as_fd(), &mut frame)?;
         Ok((Self::open(&frame, length)?, descriptor))
+    }
+
+    /// Most frames are small, and a buffer for the largest would stay in every process's memory.
+    fn room_for_next(&self, flags: MsgFlags) -> nix::Result<Vec<u8>> {
+        let length = self.receive_frame(&mut [], flags | MsgFlags::MSG_PEEK)?;
+        Ok(vec![0; length.min(FRAME_BYTES)])
+    }
+
+    /// Returns the frame's whole length, even if it did not fit.
+    fn receive_frame(&self, frame: &mut [u8], flags: MsgFlags) -> nix::Result<usize> {
+        let mut receive = || recv(self.socket.as_raw_fd(), frame, flags | MsgFlags::MSG_TRUNC);
+        match receive() {
+            // A peer that ends with frames unread reports this once, ahead of its last words.
+            Err(Errno::ECONNRESET) => receive(),
+            result => result,
+        }
     }
 
     fn open(buffer: &[u8], length: usize) -> Result<In> {

@@ -332,13 +332,12 @@ impl Record {
         record
     }
 
-    /// The content of a record's file, if it is laid out as we would print it.
+    /// The content of a file that has been read as a record, if it is laid out as we would print it.
     pub fn as_written(content: &[u8]) -> Option<&str> {
         let is_ours =
             content.starts_with(b"{\n  \"ack_timeout_seconds\": ") && content.ends_with(b"\n}\n");
-        // Unlike `all`, a fold is compiled to vector instructions.
-        let is_plain =
-            content.iter().fold(true, |all, byte| all & matches!(byte, b'\n' | b' '..=b'~'));
+        // Valid JSON can hold no other control character.
+        let is_plain = content.is_ascii() && memchr::memchr3(b'\t', b'\r', 0x7f, content).is_none();
         str::from_utf8(content).ok().filter(|_| is_ours && is_plain)
     }
 
