@@ -1,7 +1,6 @@
 //! Reads a root's wakes as they stand, counting the requests that still wait for a daemon.
 
-use std::collections::hash_map::Entry;
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ffi::OsString;
 use std::path::PathBuf;
 
@@ -127,7 +126,8 @@ pub struct Listing<T> {
 }
 
 struct Row<T> {
-    order: (i64, WakeId),
+    id: WakeId,
+    created: i64,
     rank: spool::Rank,
     item: T,
 }
@@ -144,8 +144,9 @@ pub fn all<T: Send>(
     let mut problems = std::mem::take(&mut requests.problems);
     let row = |record: Record, content: Option<&[u8]>, waits_in| {
         let Found { record, waits_in } = requests.apply(context, record, waits_in);
-        let (order, rank) = ((record.created_at.seconds(), record.id.clone()), record.rank());
-        Row { order, rank, item: digest(record, content.filter(|_| waits_in.is_none())) }
+        let (id, created, rank) = (record.id.clone(), record.created_at.seconds(), record.rank());
+        let item = digest(record, content.filter(|_| waits_in.is_none()));
+        Box::new(Row { id, created, rank, item })
     };
     let read = |folder: &Dir, name: &OsString| -> spool::Result<_> {
         let Some(id) = Spool::id_of(folder, name).transpose()? else { return Ok(None) };
@@ -153,35 +154,40 @@ pub fn all<T: Send>(
         Ok(Some(row(Spool::parse(folder, &id, &content)?, Some(&content), None)))
     };
 
-    let mut rows = HashMap::<WakeId, Row<T>>::new();
+    // By id, with each wake's latest copy only.
+    let mut rows = Vec::<Box<Row<T>>>::new();
+    let has = |rows: &[Box<Row<T>>], id: &WakeId| rows.binary_search_by(|it| it.id.cmp(id)).is_ok();
     for (status, folder) in spool.iter().flat_map(Spool::folders) {
         let mut names = folder.names()?;
         if *status == Status::Archived && !with_archived {
             // A crash can leave an older copy of an archived wake behind.
-            let is_listed = |id: spool::Result<_>| id.is_ok_and(|id| rows.contains_key(&id));
+            let is_listed = |id: spool::Result<_>| id.is_ok_and(|id| has(&rows, &id));
             names.retain(|name| Spool::id_of(folder, name).is_some_and(is_listed));
         }
-        problems.extend(names.iter().filter_map(|name| set_aside_note(folder, name)));
-        rows.reserve(names.len());
-        for result in parallel::map(&names, FILES_A_THREAD, |name| {
-            read(folder, name).map_err(|it| it.to_string())
+        if names.is_empty() {
+            continue;
+        }
+        // That is nearly the order of creation, in which the kernel keeps the files close together.
+        names.sort_unstable();
+        for result in parallel::map(&names, FILES_A_THREAD, |name| match read(folder, name) {
+            Ok(None) => set_aside_note(folder, name).map(Err),
+            result => result.map_err(|it| it.to_string()).transpose(),
         }) {
-            match result.map(|row| row.map(|row| (rows.entry(row.order.1.clone()), row))) {
-                Ok(Some((Entry::Occupied(other), row))) if other.get().rank > row.rank => {}
-                Ok(Some((entry, row))) => drop(entry.insert_entry(row)),
-                Ok(None) => {}
-                Err(problem) => problems.push(problem),
+            match result {
+                Some(Ok(row)) => rows.push(row),
+                Some(Err(problem)) => problems.push(problem),
+                None => {}
             }
         }
+        rows.sort_by(|a, b| a.id.cmp(&b.id).then_with(|| b.rank.cmp(&a.rank)));
+        rows.dedup_by(|a, b| a.id == b.id);
     }
-    for (record, path) in &requests.armings {
-        rows.entry(record.id.clone())
-            .or_insert_with(|| row(record.clone(), None, Some(path.clone())));
-    }
+    let waiting = requests.armings.iter().filter(|(record, _)| !has(&rows, &record.id));
+    let waiting = BTreeMap::from_iter(waiting.rev().map(|it| (&it.0.id, it))).into_values();
+    rows.extend(waiting.map(|(record, path)| row(record.clone(), None, Some(path.clone()))));
 
-    let mut rows: Vec<_> =
-        rows.into_values().filter(|row| with_archived || row.rank.2 != Status::Archived).collect();
-    rows.sort_unstable_by(|a, b| a.order.cmp(&b.order));
+    rows.retain(|row| with_archived || row.rank.2 != Status::Archived);
+    rows.sort_by(|a, b| a.created.cmp(&b.created).then_with(|| a.id.cmp(&b.id)));
     problems.sort_unstable();
     let items = rows.into_iter().map(|row| row.item).collect();
     Ok(Listing { items, problems })
