@@ -6,9 +6,9 @@ use observers::lines::Pattern;
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let mut lines = bytes.split_inclusive(|it| *it == b'\n');
     let Some(Ok(text)) = lines.next().map(str::from_utf8) else { return };
-    let Ok(pattern) = Pattern::new(text.trim_end_matches('\n')) else { return };
-    assert_eq!(
-        pattern.first_line(&bytes[text.len()..]),
-        lines.find_map(|it| pattern.first_line(it))
-    );
+    let Ok(mut pattern) = Pattern::new(text.trim_end_matches('\n')) else { return };
+    let expected = lines.find_map(|it| pattern.first_line(it));
+    assert_eq!(pattern.first_line(&bytes[text.len()..]), expected);
+    pattern.use_lanes();
+    assert_eq!(pattern.first_line(&bytes[text.len()..]), expected);
 });

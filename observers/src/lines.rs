@@ -1,22 +1,38 @@
 //! Finds the first line that matches, in constant memory.
 
+mod lanes;
+
+use std::error::Error;
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
+use std::time::{Duration, Instant};
 
 use memchr::{memchr, memrchr};
-use regex::bytes::{Regex, RegexBuilder};
+use regex_automata::Input;
+use regex_automata::meta::Regex;
+use regex_automata::util::syntax;
 use spool::limits::{NOTE_CHARS, PATTERN_BYTES};
 use spool::text::note;
 
+use self::lanes::Lanes;
+
 const COMPILED_BYTES: usize = 256 << 10;
+/// For a byte. Lanes are faster than that, and a search for a rare literal is faster still.
+const SLOW: Duration = Duration::from_nanos(1);
+/// More than losing the processor once would explain.
+const MOST_LAG: Duration = Duration::from_millis(20);
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 /// How much of a long line to show before its match.
 const LEAD_IN_BYTES: usize = 100;
 
 /// It matches bytes, so that text in any encoding does no harm.
 pub struct Pattern {
+    text: String,
     regex: Regex,
+    /// How far the search has fallen behind [`SLOW`].
+    lag: Duration,
+    lanes: Option<Box<Lanes>>,
     /// It speaks of the ends of the whole text, so it cannot be run over many lines at once.
     needs_single_lines: bool,
 }
@@ -35,19 +51,28 @@ impl Pattern {
         if text.len() > PATTERN_BYTES {
             return Err(format!("it is longer than {PATTERN_BYTES} bytes"));
         }
-        let mut builder = RegexBuilder::new(text);
-        builder.unicode(false).multi_line(true).crlf(true);
-        // A syntax error's last line is its reason. The others draw the pattern.
-        let regex = builder.size_limit(COMPILED_BYTES).build().map_err(|error| {
-            let error = error.to_string();
-            note(error.lines().last().unwrap_or_default().trim_start_matches("error: "))
+        let config = Regex::config().utf8_empty(false).nfa_size_limit(Some(COMPILED_BYTES));
+        let regex = Regex::builder().configure(config).syntax(syntax()).build(text);
+        let regex = regex.map_err(|error| {
+            if let Some(limit) = error.size_limit() {
+                return format!("compiled, it exceeds the size limit of {limit} bytes");
+            }
+            let why = error.source().unwrap_or(&error).to_string();
+            // A syntax error's last line is its reason. The others draw the pattern.
+            note(why.lines().last().unwrap_or_default().trim_start_matches("error: "))
         })?;
         let needs_single_lines = [r"\A", r"\z", "-m)", "-m:"].iter().any(|it| text.contains(it));
-        Ok(Self { regex, needs_single_lines })
+        Ok(Self {
+            text: text.to_owned(),
+            regex,
+            lag: Duration::ZERO,
+            lanes: None,
+            needs_single_lines,
+        })
     }
 
     /// Reads one buffer's worth from `offset`, where a line begins.
-    pub fn scan(&self, file: &File, offset: u64, buffer: &mut [u8]) -> io::Result<Scanned> {
+    pub fn scan(&mut self, file: &File, offset: u64, buffer: &mut [u8]) -> io::Result<Scanned> {
         let length = file.read_at(buffer, offset)?;
         let has_more = length == buffer.len();
         let whole = match memrchr(b'\n', &buffer[..length]) {
@@ -56,17 +81,39 @@ impl Pattern {
             None => &[],
         };
         let text = whole.strip_prefix(BYTE_ORDER_MARK).filter(|_| offset == 0).unwrap_or(whole);
-        Ok(match self.first_line(text) {
+        let started = Instant::now();
+        let found = self.first_line(text);
+        self.lag = (self.lag + started.elapsed()).saturating_sub(SLOW * length as u32);
+        if has_more && self.lag > MOST_LAG {
+            self.use_lanes();
+        }
+        Ok(match found {
             Some(line) => Scanned::Match(line),
             None => Scanned::UpTo { offset: offset + whole.len() as u64, has_more },
         })
     }
 
-    pub fn first_line(&self, mut text: &[u8]) -> Option<String> {
+    /// It changes the speed only.
+    pub fn use_lanes(&mut self) {
+        if self.lanes.is_none() && !self.needs_single_lines {
+            self.lanes = Lanes::new(&self.text, syntax()).map(Box::new);
+        }
+    }
+
+    pub fn first_line(&mut self, text: &[u8]) -> Option<String> {
+        match self.lanes.as_mut().and_then(|it| it.unruled(text)) {
+            Some(parts) => parts.into_iter().find_map(|part| self.search(part)),
+            None => self.search(text),
+        }
+    }
+
+    fn search(&self, mut text: &[u8]) -> Option<String> {
         while !text.is_empty() {
             // No line can match that ends before the earliest match does, which may span several.
-            let earliest_end =
-                if self.needs_single_lines { 0 } else { self.regex.shortest_match(text)? };
+            let earliest_end = match self.needs_single_lines {
+                true => 0,
+                false => self.regex.search_half(&Input::new(text).earliest(true))?.offset(),
+            };
             let start = memrchr(b'\n', &text[..earliest_end]).map_or(0, |it| it + 1);
             let end = memchr(b'\n', &text[start..]).map_or(text.len(), |it| start + it);
             let line = &text[start..end];
@@ -78,6 +125,10 @@ impl Pattern {
         }
         None
     }
+}
+
+fn syntax() -> syntax::Config {
+    syntax::Config::new().utf8(false).unicode(false).multi_line(true).crlf(true)
 }
 
 fn excerpt(line: &[u8], match_at: usize) -> String {
@@ -124,10 +175,14 @@ mod tests {
 
         #[test]
         fn finds_what_a_search_line_by_line_would(
-            pattern in prop::sample::select(vec![r"a\s+b", "^$", "^b", "a$", "a[^b]*b", r"\Ab", r"a\z", r"(?s)a.b", r"\bab\b", "c*"]),
-            lines in prop::collection::vec("[abc ]{0,4}", 0..8),
+            pattern in prop::sample::select(vec![r"a\s+b", "^$", "^b", "a$", "a[^b]*b", r"\Ab", r"a\z", r"(?s)a.b", r"\bab\b", "c*", "abc[ a]", "^ccc$"]),
+            lines in prop::collection::vec("[abc ]{0,4}", 0..40),
+            has_lanes: bool,
         ) {
-            let pattern = Pattern::new(pattern).unwrap();
+            let mut pattern = Pattern::new(pattern).unwrap();
+            if has_lanes {
+                pattern.use_lanes();
+            }
             let text: String = lines.iter().map(|it| format!("{it}\n")).collect();
             let expected = lines.iter().find(|it| pattern.regex.is_match(it.as_bytes()));
             prop_assert_eq!(pattern.first_line(text.as_bytes()), expected.cloned());
