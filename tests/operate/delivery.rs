@@ -1,6 +1,7 @@
 //! The unit starts first, as at boot: with an empty `/tmp`, and no tmux or Codex yet.
 
 use codex_wake_tests::{Lab, Reply, Route, Run, Sandbox, UserNamespaces, wait_until};
+use serde_json::json;
 
 use crate::{HEADLESS, SUPERVISOR, assert_has, main_process, under_systemd, wait_until_ready};
 
@@ -38,6 +39,30 @@ fn through_the_shared_daemon_for_a_marker_in_tmp() {
         wait_until("the journal to have it", || {
             lab.sh("codex-wake supervisor logs").contains(&wake.id)
         });
+    });
+}
+
+#[test]
+#[ignore = "needs root and cgroup2"]
+fn of_a_job_and_of_a_log_line_that_was_armed_over_mcp() {
+    under_systemd(|lab| {
+        set_up_and_boot(lab);
+        lab.codex().trust_hooks();
+        let thread = lab.tui().ask(&Reply::Say("hello".into()));
+        let arm = |reply| lab.wake(&thread.output_of(&thread.start_turn(&reply)).stdout);
+        let job = "sh -c 'until [ -e go ]; do sleep 0.05; done; echo 3 tests failed; exit 7'";
+        let job = arm(Reply::Start(format!("codex-wake run -- {job}")));
+        let wanted = json!({"when": ["log out.log --match ready"], "prompt": "use the server"});
+        let line = arm(Reply::Tool("schedule_wake".into(), wanted));
+
+        lab.sh("echo ready on port 8080 > out.log");
+        assert_has(&line.wait_for_turn().context.concat(), "ready on port 8080");
+        lab.sh(&format!("systemctl --user restart {SUPERVISOR}; touch go"));
+
+        let context = job.wait_for_turn().context.concat();
+        assert_has(&context, "exited with code 7");
+        assert_has(&context, "3 tests failed");
+        job.assert_arrives_once(&thread, Route::Daemon);
     });
 }
 
