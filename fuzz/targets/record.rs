@@ -1,7 +1,7 @@
 //! A record that opens can be judged, changed and opened again.
 #![no_main]
 
-use broker::machine::{Event, need, step};
+use broker::machine::{Event, Sighting, need, step};
 use codex_wake_fuzz::reread_json;
 use spool::{Record, Route, Time, json};
 
@@ -10,7 +10,8 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let (now, unknown) = (Time::from_millis(1_800_000_000_000).unwrap(), record.other.clone());
     for event in [
         Event::Tick,
-        Event::Met(None),
+        Event::Sighted(0, Sighting::Met),
+        Event::Lapse,
         Event::Attempt(Route::Daemon),
         Event::Cancel,
         Event::Archive,

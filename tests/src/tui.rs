@@ -100,6 +100,8 @@ impl<'lab> Tui<'lab> {
     /// Starts another thread in the same TUI.
     #[track_caller]
     pub fn slash_new(&self) {
+        // The TUI hears of a turn's end after the rollout does, and refuses `/new` until then.
+        self.wait_for_rule("idle_composer");
         self.command("/new");
         self.wait_for_text("Use current Git worktree");
         self.press("Enter");

@@ -78,16 +78,16 @@ fn a_log_and_its_folder_may_come_later() {
 #[test]
 fn no_link_reads_outside_the_repository_without_a_grant() {
     let world = World::new();
-    let _daemon = world.daemon();
     world.ok("echo nothing > $TOP/secret; ln -s $TOP/secret direct");
+    let forged = world.arm("log forged --match KEY");
+    world.edit(&forged, |it| it["predicate"]["path"] = world.path("../../secret").to_str().into());
+    let _daemon = world.daemon();
     let held = ["$TOP/secret", "direct", "../../secret"].map(|path| {
         let outcome = world.run(&format!("sandboxed codex-wake log {path} --match KEY -- go"));
         assert_has(&outcome.stderr, "outside its repository");
         outcome.stdout.split(' ').next().unwrap().to_owned()
     });
     let later = world.armed_by("sandboxed codex-wake log later --match KEY -- go");
-    let forged = world.arm("log forged --match KEY");
-    world.edit(&forged, |it| it["predicate"]["path"] = world.path("../../secret").to_str().into());
     world.ok("ln -s $TOP/secret later; echo KEY=1 >> $TOP/secret");
     for id in [&later, &forged] {
         crate::support::wait_until("it says why", || {

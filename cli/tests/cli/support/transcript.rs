@@ -9,7 +9,8 @@ use spool::Time;
 use super::World;
 
 /// The time that a test's own events and deadlines fall in. Fixed dates lie outside it.
-const WEEK: i64 = 7 * 86_400;
+/// A schedule ends after a week.
+const RECENT: i64 = 8 * 86_400;
 
 impl World {
     /// Runs each line in a shell of its own, where `$WAKE` is the wake that was armed last.
@@ -39,7 +40,7 @@ impl World {
         };
         let is_recent = |time: &str| {
             let time = time.parse::<Timestamp>().map(Time::from);
-            time.is_ok_and(|time| (0..WEEK).contains(&(time.seconds() - self.began.seconds())))
+            time.is_ok_and(|time| (0..RECENT).contains(&(time.seconds() - self.began.seconds())))
         };
         let mut wakes = Vec::new();
         replace(r"wake_(\d{8})_(\d{6})_[0-9a-f]{4}", &mut |it| {
