@@ -6,6 +6,7 @@ use std::io::{self, BufWriter, IsTerminal, Write};
 use std::process::ExitCode;
 
 use indexmap::IndexMap;
+use nix::fcntl::{FcntlArg, fcntl};
 use serde::Serialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
@@ -15,6 +16,8 @@ use crate::error::{refusal, tell};
 
 pub const PROGRAM: &str = "codex-wake";
 const PIPE_BYTES: usize = 64 << 10;
+/// The most that Linux gives an ordinary user by default.
+const WIDE_PIPE_BYTES: i32 = 1 << 20;
 
 pub fn note(words: impl Display) {
     tell(PROGRAM, words);
@@ -135,6 +138,10 @@ impl Output {
 
     /// The notes follow even if nobody reads the result.
     pub fn try_print(&self) -> io::Result<()> {
+        if self.pieces.iter().map(String::len).sum::<usize>() > PIPE_BYTES {
+            // A wider pipe saves most switches between us and the reader. Any other file refuses.
+            let _ = fcntl(io::stdout(), FcntlArg::F_SETPIPE_SZ(WIDE_PIPE_BYTES));
+        }
         let mut stdout = BufWriter::with_capacity(PIPE_BYTES, io::stdout().lock());
         let written = self.pieces.iter().try_for_each(|it| stdout.write_all(it.as_bytes()));
         let written = written.and_then(|()| stdout.flush());
