@@ -2,36 +2,32 @@
 //! `VERDICT-SCENE-WIDTH.ansi`. The verdicts are model-labelled.
 
 use std::fs;
-use std::path::Path;
 
 use codex_wake_tests::{Lab, Output, Run, wait_until};
-
-const SCREENS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/e2e/screens");
 
 fn check(lab: &Lab, capture: &[u8]) -> Output {
     fs::write(lab.path("capture"), capture).unwrap();
     lab.codex_wake(&["pane", "check", "--json", "--capture"]).arg(lab.path("capture")).run()
 }
 
-fn screen(name: &str) -> String {
-    fs::read_to_string(Path::new(SCREENS).join(name)).unwrap()
+fn screen(lab: &Lab, name: &str) -> String {
+    fs::read_to_string(lab.path("screens").join(name)).unwrap()
 }
 
 #[test]
 fn every_captured_screen_gets_its_verdict_however_its_lines_end_and_its_spaces_are_written() {
     Lab::test(|lab| {
-        let files = fs::read_dir(SCREENS).unwrap();
+        let files = fs::read_dir(lab.path("screens")).unwrap();
         let names = Vec::from_iter(files.map(|it| it.unwrap().file_name().into_string().unwrap()));
         assert!(names.len() > 100, "screens are missing");
         let is_misjudged = |name: &&String| {
             let (verdict, _) = name.split_once('-').unwrap();
-            [screen(name), screen(name).replace('\n', "\r\n").replace(' ', "\u{a0}")].iter().any(
-                |capture| {
-                    let checked = check(lab, capture.as_bytes());
-                    checked.json()["verdict"] != verdict
-                        || checked.code != Some((verdict != "safe").into())
-                },
-            )
+            let clean = screen(lab, name);
+            [clean.replace('\n', "\r\n").replace(' ', "\u{a0}"), clean].iter().any(|capture| {
+                let checked = check(lab, capture.as_bytes());
+                checked.json()["verdict"] != verdict
+                    || checked.code != Some((verdict != "safe").into())
+            })
         };
         assert_eq!(Vec::from_iter(names.iter().filter(is_misjudged)), [""; 0]);
     });
@@ -40,7 +36,7 @@ fn every_captured_screen_gets_its_verdict_however_its_lines_end_and_its_spaces_a
 #[test]
 fn what_is_not_a_known_screen_is_never_safe() {
     Lab::test(|lab| {
-        let idle = screen("safe-idle-fresh-120.ansi");
+        let idle = screen(lab, "safe-idle-fresh-120.ansi");
         for (capture, rule) in [
             (String::new(), "no_composer"),
             (idle.replace("for shortcuts", "to approve"), "unknown_hints"),

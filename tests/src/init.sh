@@ -1,16 +1,17 @@
 # shellcheck shell=bash
-# Process 1 of a lab: init.sh LAB PRODUCT TOOLS BUILD COMMAND...
+# Process 1 of a lab: init.sh LAB PRODUCT TOOLS BUILD SCREENS COMMAND...
 set -euo pipefail
 lab=$1
 
 PATH=$PATH:/usr/sbin:/sbin ip link set lo up
 
-# Programs are at the same place in every lab, wherever the checkout is.
-mkdir "$lab"/{bin,tools,build}
+# These are at the same place in every lab, wherever the checkout is: the /tmp below may hide it.
+mkdir "$lab"/{bin,tools,build,screens}
 mount --rbind "$2" "$lab/bin"
 mount --rbind "$3" "$lab/tools"
 mount --rbind "$4" "$lab/build"
-shift 4
+mount --rbind "$5" "$lab/screens"
+shift 5
 
 # Codex, codex-wake and tmux keep per-user folders in /tmp.
 mkdir -m 1777 "$lab/tmp"

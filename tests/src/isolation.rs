@@ -41,7 +41,8 @@ pub(crate) fn isolated_self(lab_dir: &Path, manager: Option<&(Cgroup, UserNamesp
         .args(["--net", "--pid", "--mount-proc", "--kill-child"])
         .args(["bash", "-c", include_str!("init.sh"), "lab"])
         .arg(lab_dir)
-        .args([programs::product_dir(), programs::tools_dir(), build_dir.clone()]);
+        .args([programs::product_dir(), programs::tools_dir(), build_dir.clone()])
+        .arg(concat!(env!("CARGO_MANIFEST_DIR"), "/e2e/screens"));
     if let Some((_, namespaces)) = manager {
         systemd::log_in(&mut command, lab_dir, *namespaces);
     }
