@@ -110,7 +110,11 @@ fn an_approval_that_nobody_sees_is_listed_and_left_for_codex_resume() {
         let pane = lab.new_pane(&["env", "codex", "resume", thread.id.as_str()]);
         let screen = || lab.tmux(&["capture-pane", "-p", "-t", &pane]);
         wait_until("the dialog", || screen().contains("Yes, proceed"));
-        lab.tmux(&["send-keys", "-t", &pane, "y"]);
+        // Codex discards the keys that come just after it draws a dialog at its start.
+        wait_until("the dialog takes the answer", || {
+            lab.tmux(&["send-keys", "-t", &pane, "y"]);
+            !screen().contains("Yes, proceed")
+        });
         let record = wake.wait_until("over", |record| record.outcome().is_some());
         assert_eq!((record.outcome(), record.note()), (Some("completed"), None));
         assert!(lab.path("approved").exists());
