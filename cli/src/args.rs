@@ -16,7 +16,7 @@ use crate::commands::{
 };
 use crate::context::Context;
 use crate::daemon::Folders;
-use crate::error::{Result, refusal};
+use crate::error::{Result, reason_of, refusal};
 use crate::output::{Output, PROGRAM};
 use crate::{arming, job};
 
@@ -155,8 +155,7 @@ pub fn main() -> ExitCode {
         if error.kind() != ErrorKind::ValueValidation {
             error.exit();
         }
-        let text = error.to_string();
-        text.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default().into()
+        reason_of(&error).into()
     });
     match cli.and_then(execute) {
         Ok(output) => output.print(),

@@ -16,6 +16,12 @@ macro_rules! refuse {
 }
 pub(crate) use refuse;
 
+/// What is wrong, without the usage and the tips that follow it.
+pub fn reason_of(error: &clap::Error) -> String {
+    let text = error.to_string();
+    text.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default().to_owned()
+}
+
 pub fn tell(program: &str, words: impl Display) {
     let line = format!("{program}: {}\n", printable(&words.to_string()));
     // With standard error closed there is nobody to tell.

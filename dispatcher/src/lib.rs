@@ -1,6 +1,6 @@
 //! Workers that deliver a wake to its agent. Each runs in its own confined process and sends only
-//! the fixed text of a [`spool::prompt::Prompt`]. Those that observe threads are here too, and the CLI looks at threads and panes with the same
-//! code.
+//! the fixed text of a [`spool::prompt::Prompt`]. Those that observe threads are here too, and the
+//! CLI looks at threads and panes with the same code.
 #![forbid(unsafe_code)]
 
 pub mod codex;

@@ -185,11 +185,16 @@ pub(crate) fn payload<T: DeserializeOwned>(bytes: &[u8]) -> Option<T> {
 }
 
 pub fn last_turn_event(lines: &[u8]) -> Option<bool> {
-    backwards(lines).find_map(|(kind, _)| match kind.as_str() {
+    backwards(lines).find_map(|(kind, _)| starts_turn(&kind))
+}
+
+/// `None` for an event that neither starts nor ends one.
+pub(crate) fn starts_turn(kind: &str) -> Option<bool> {
+    match kind {
         "task_started" => Some(true),
         "task_complete" | "turn_aborted" => Some(false),
         _ => None,
-    })
+    }
 }
 
 /// An older line of settings never stands in for a later one that we cannot read.

@@ -8,7 +8,7 @@ use std::path::Path;
 use serde::Deserialize;
 
 pub use self::watch::Watch;
-use crate::rollout::{backwards, payload, search_tail};
+use crate::rollout::{backwards, payload, search_tail, starts_turn};
 
 #[derive(Deserialize)]
 struct TokenCount {
@@ -56,8 +56,7 @@ pub fn last_limited_turn(lines: &[u8]) -> Option<Option<String>> {
     struct Failure {
         codex_error_info: String,
     }
-    let is_of_turn = |kind: &str| matches!(kind, "task_started" | "task_complete" | "turn_aborted");
-    let (_, line) = backwards(lines).find(|(kind, _)| is_of_turn(kind))?;
+    let (_, line) = backwards(lines).find(|(kind, _)| starts_turn(kind).is_some())?;
     let end = payload::<End>(line).filter(|it| it.error.codex_error_info == "usage_limit_exceeded");
     Some(end.map(|it| it.turn_id))
 }

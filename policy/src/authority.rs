@@ -112,8 +112,8 @@ impl Authority<'_> {
     }
 
     fn outside_reads<'a>(&'a self, record: &'a Record) -> impl Iterator<Item = &'a Path> {
-        let parts = record.predicate.get().map(Predicate::parts).unwrap_or_default();
-        parts.iter().filter_map(Predicate::read_path).filter(|it| !it.starts_with(self.root.tree()))
+        let paths = record.parts().iter().filter_map(Predicate::read_path);
+        paths.filter(|it| !it.starts_with(self.root.tree()))
     }
 
     fn may_be_from_sandbox(&self, record: &Record) -> bool {

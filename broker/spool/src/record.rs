@@ -417,11 +417,15 @@ impl Record {
         Tick::id(&self.id, self.ticks.as_ref()?.sent)
     }
 
+    /// None if this version cannot read its condition.
+    pub fn parts(&self) -> &[Predicate] {
+        self.predicate.get().map(Predicate::parts).unwrap_or_default()
+    }
+
     /// The parts of its condition that are not settled, with their numbers.
     pub fn open_parts(&self) -> impl Iterator<Item = (u8, &Predicate)> {
-        let parts = self.predicate.get().map(Predicate::parts).unwrap_or_default();
         (0..=u8::MAX)
-            .zip(parts)
+            .zip(self.parts())
             .filter(|(part, _)| !self.findings.iter().any(|it| it.part == *part))
     }
 
@@ -432,6 +436,15 @@ impl Record {
             other => other.due_at(),
         };
         Some(self.open_parts().filter_map(due_at).min()?.max(self.next_attempt_at))
+    }
+
+    pub fn deadline_at(&self) -> Option<Time> {
+        self.deadline.as_ref()?.at()
+    }
+
+    /// The earlier of [`Self::due_at`] and its deadline.
+    pub fn next_time(&self) -> Option<Time> {
+        self.due_at().into_iter().chain(self.deadline_at()).min()
     }
 
     pub fn owes_goal(&self) -> bool {

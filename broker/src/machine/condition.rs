@@ -4,7 +4,7 @@ use ipc::process::Departure;
 use ipc::turns::Rest;
 use spool::job::JobResult;
 use spool::text::note;
-use spool::{Deadline, EventKind, Finding, OnExpiry, Predicate, Record, Status, Time};
+use spool::{EventKind, Finding, OnExpiry, Predicate, Record, Status, Time};
 
 use super::duty::{check, receipt_watch};
 use super::{expire, fail, set_phase};
@@ -29,12 +29,16 @@ pub fn tick(record: &mut Record, now: Time) {
     if record.next_attempt_at > now || is_settled(record) {
         return;
     }
-    // Of a time and the deadline that have both passed, the earlier one counts.
-    let until = record.deadline.as_ref().and_then(Deadline::at).map_or(now, |it| it.min(now));
+    let until = counts_until(record, now);
     let is_due = |(_, part): &(_, &Predicate)| part.due_at().is_some_and(|due| due <= until);
     for part in Vec::from_iter(record.open_parts().filter(is_due).map(|it| it.0)) {
         sight(record, part, Sighting::Met, now);
     }
+}
+
+/// Of a time and the deadline that have both passed, the earlier one counts.
+pub fn counts_until(record: &Record, now: Time) -> Time {
+    record.deadline_at().map_or(now, |it| it.min(now))
 }
 
 pub fn sight(record: &mut Record, part: u8, sighting: Sighting, now: Time) {

@@ -1,4 +1,4 @@
-use spool::{Deadline, Phase, Record, Status, Time};
+use spool::{Phase, Record, Status, Time};
 
 /// The next step in a wake's life. [`super::duties`] has what must be watched meanwhile.
 #[derive(Clone, Debug, PartialEq)]
@@ -27,7 +27,7 @@ pub fn need(record: &Record, now: Time) -> Need {
         Status::Pending if super::condition::is_settled(record) => Need::Sighting,
         Status::Pending => {
             let due_at = record.due_at().or(is_gated(record, now).then_some(gate));
-            let times = [due_at, record.deadline.as_ref().and_then(Deadline::at)];
+            let times = [due_at, record.deadline_at()];
             times.into_iter().flatten().min().map_or(Need::Sighting, Need::Alarm)
         }
         Status::Firing if is_in_flight => Need::FollowUp,

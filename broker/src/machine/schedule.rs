@@ -1,7 +1,7 @@
 //! The ticks of a schedule. However many are due or undelivered, they make one wake.
 
 use spool::schedule::{Schedule, Tick, Ticks};
-use spool::{Arming, Deadline, EventKind, Predicate, Record, Status, Time};
+use spool::{Arming, EventKind, Predicate, Record, Status, Time};
 
 use super::{condition, expire, fail};
 
@@ -14,7 +14,7 @@ fn schedule(record: &Record) -> Option<&Schedule> {
 
 fn due_tick(record: &Record, now: Time) -> Option<Time> {
     let is_waiting = record.status == Status::Pending && record.holds.is_empty();
-    let until = record.deadline.as_ref().and_then(Deadline::at).map_or(now, |it| it.min(now));
+    let until = condition::counts_until(record, now);
     schedule(record).filter(|_| is_waiting).and(record.due_at()).filter(|due| *due <= until)
 }
 

@@ -76,8 +76,7 @@ pub fn run(context: &Context, args: &Args) -> Result<Output> {
         let is_old = record.status == Status::Archived && now.since(retention_at) >= age;
         let path = context.root.record_path(Status::Archived, &record.id);
         let jobs = || {
-            let parts = record.predicate.get().map(Predicate::parts).unwrap_or_default().iter();
-            let jobs = parts.filter(|it| matches!(it, Predicate::JobDone { .. }));
+            let jobs = record.parts().iter().filter(|it| matches!(it, Predicate::JobDone { .. }));
             jobs.filter_map(Predicate::read_path).map(Path::to_owned).collect()
         };
         is_old.then(|| {

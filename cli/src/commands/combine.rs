@@ -8,7 +8,7 @@ use spool::{Predicate, Time, json};
 use super::{after, at, file, idle, limit_reset, log, pid, run, schedule};
 use crate::arming::{Condition, Words};
 use crate::context::Context;
-use crate::error::{Result, refuse};
+use crate::error::{Result, reason_of, refuse};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -105,9 +105,7 @@ pub fn read(
         |why: &dyn std::fmt::Display| format!("{} is not a condition: {why}", quoted(text));
     let typed = shlex::split(text).ok_or_else(|| unusable(&"a quote is not closed"))?;
     let part = Part::try_parse_from(&typed).map_err(|error| {
-        let error = error.to_string();
-        let why = error.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default();
-        let why = Vec::from_iter(why.split_whitespace()).join(" ");
+        let why = Vec::from_iter(reason_of(&error).split_whitespace()).join(" ");
         unusable(&format_args!(
             "{why}; write it like 'after 45m', 'file PATH' or 'log PATH --match REGEX'"
         ))

@@ -41,14 +41,14 @@ pub struct Args {
 
 pub fn run(context: &Context, args: &Args) -> Result<Output> {
     if !args.watch {
-        return once(context, args);
+        return once(context, &other_roots(context, args), args);
     }
     let (mut changes, mut last) = (Changes::new()?, None);
     let is_redrawn = io::stdout().is_terminal() && !args.json;
     loop {
         let others = other_roots(context, args);
         changes.follow(others.iter().chain([context]).map(|it| &it.root));
-        let output = once(context, args)?;
+        let output = once(context, &others, args)?;
         if last.as_ref() != Some(&output) {
             let screen = Output::verbatim(if is_redrawn { CLEAR_SCREEN } else { "" }.to_owned());
             if screen.try_print().and_then(|()| output.try_print()).is_err() {
@@ -68,7 +68,7 @@ fn other_roots(context: &Context, args: &Args) -> Vec<Context> {
     roots.map(|root| context.at(root)).collect()
 }
 
-fn once(context: &Context, args: &Args) -> Result<Output> {
+fn once(context: &Context, others: &[Context], args: &Args) -> Result<Output> {
     if args.json {
         let render = |mut record: Record, content: Option<&[u8]>, root: &Root| {
             if args.all_roots {
@@ -77,7 +77,7 @@ fn once(context: &Context, args: &Args) -> Result<Output> {
             let as_written = content.filter(|_| !args.all_roots).and_then(Record::as_written);
             json::array_item(&as_written.map_or_else(|| json::pretty(&record).into(), Cow::from))
         };
-        return list(context, args, render, |items| Output::in_pieces(json::array(items)));
+        return list(context, others, args, render, |items| Output::in_pieces(json::array(items)));
     }
     let (now, is_for_person) = (Time::now(), io::stdout().is_terminal());
     let row = |it: Record, _: Option<&[u8]>, root: &Root| {
@@ -101,7 +101,7 @@ fn once(context: &Context, args: &Args) -> Result<Output> {
     } else {
         ["STATUS", "PREDICATE", "NEXT"]
     };
-    list(context, args, row, |rows| match (rows.is_empty(), args.all_roots) {
+    list(context, others, args, row, |rows| match (rows.is_empty(), args.all_roots) {
         (true, _) => Output::default().line("No wakes."),
         (false, true) => Output::table(["ID", a, b, c, "WAKE_ROOT"], rows),
         (false, false) => {
@@ -112,12 +112,13 @@ fn once(context: &Context, args: &Args) -> Result<Output> {
 
 fn list<T: Send>(
     context: &Context,
+    others: &[Context],
     args: &Args,
     render: impl Fn(Record, Option<&[u8]>, &Root) -> T + Sync,
     print: impl FnOnce(Vec<T>) -> Output,
 ) -> Result<Output> {
     let (mut items, mut notes, mut unmonitored) = (Vec::new(), Vec::new(), Vec::new());
-    for (index, context) in [context].into_iter().chain(&other_roots(context, args)).enumerate() {
+    for (index, context) in [context].into_iter().chain(others).enumerate() {
         let listing = listing::all(context, args.archived, |record, content| {
             let note = record.obstacle().map(|why| format!("{}: {why}", record.id));
             (note, record.status.is_active(), render(record, content, &context.root))

@@ -375,8 +375,7 @@ pub fn path_problems() -> Vec<(Level, String)> {
 }
 
 fn wake_problem(record: &Record, now: Time) -> Option<String> {
-    let times = [record.due_at(), record.deadline.as_ref().and_then(spool::Deadline::at)];
-    let due = times.into_iter().flatten().min().filter(|_| !broker::machine::is_settled(record));
+    let due = record.next_time().filter(|_| !broker::machine::is_settled(record));
     let problem = match (record.status, record.obstacle()) {
         (Status::Firing, why)
             if record.holds.is_empty() && now.since(record.updated_at) > STUCK =>

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use spool::{Deadline, Predicate, Record, Status, Time};
+use spool::{Predicate, Record, Status, Time};
 
 use crate::duration;
 
@@ -37,8 +37,7 @@ pub fn waits_for(record: &Record) -> String {
 
 /// Until the clock next does something for the wake.
 pub fn time_left(record: &Record, now: Time) -> String {
-    let times = [record.due_at(), record.deadline.as_ref().and_then(Deadline::at)];
-    match times.into_iter().flatten().min().filter(|_| record.status == Status::Pending) {
+    match record.next_time().filter(|_| record.status == Status::Pending) {
         Some(at) if at <= now => "due".to_owned(),
         Some(at) => {
             let seconds = at.since(now).as_secs().max(1);
