@@ -17,13 +17,15 @@ use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use policy::programs::Writable;
 use policy::{Role, Surroundings};
-use spool::text::shown;
 use spool::{Dir, Error};
 use tracing::{info, warn};
 
 use crate::Fatal;
 use crate::backoff::Backoff;
-use crate::launcher::{self, Handover, Launcher, Local, Program, Requests, WORKER_PROGRAM};
+use crate::launcher::{
+    self, Handover, Launcher, Local, NETWORK_PROGRAM, Program, Requests, WORKER_PROGRAM,
+};
+use crate::session::Session;
 use crate::starter::{Line, STARTER};
 
 pub const DAEMON_PROGRAM: &str = "codex-waked";
@@ -38,6 +40,8 @@ struct Keeper {
     workers: Launcher,
     network: Handover,
     signals: SignalFd,
+    /// systemd starts us again if we fail.
+    is_in_unit: bool,
     /// systemd's socket, until we have told it that we are ready.
     manager: Option<UnixDatagram>,
 }
@@ -45,10 +49,8 @@ struct Keeper {
 /// With `starter_socket`, a unit starts headless Codexes, as none could run in ours.
 pub fn run(settings: Settings, starter_socket: Option<PathBuf>) -> Result<ExitCode, Fatal> {
     let own_program = Program::open(Path::new("/proc/self/exe"))?;
-    let worker_path = env::current_exe()?.with_file_name(WORKER_PROGRAM);
-    let worker_program = Program::open(&worker_path).map_err(|error| {
-        format!("cannot open {}: {error}; install codex-wake again", shown(&worker_path))
-    })?;
+    let worker_program = Program::beside_ours(WORKER_PROGRAM)?;
+    let network_program = Program::beside_ours(NETWORK_PROGRAM)?;
     let own_tree = settings.root.as_ref().map(|root| root.tree().to_owned());
     if let Some(tree) = &own_tree {
         fs::create_dir_all(tree).map_err(Error::io("create", tree))?;
@@ -65,7 +67,8 @@ pub fn run(settings: Settings, starter_socket: Option<PathBuf>) -> Result<ExitCo
     let network_launcher = (own_program.confined(DAEMON_PROGRAM, Role::NetworkLauncher, its_end))
         .stdout(Stdio::null())
         .spawn()?;
-    worker_program.hand_over(&network)?;
+    network_program.hand_over(&network)?;
+    drop(network_program);
     (network.receive_with()).map_err(|_| "the network launcher could not confine itself")?;
 
     let (mut helpers, mut starter) = (vec![network_launcher], starter_socket.map(Line::Unit));
@@ -80,8 +83,9 @@ pub fn run(settings: Settings, starter_socket: Option<PathBuf>) -> Result<ExitCo
     // Every watched process takes a descriptor.
     let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
-    let tmux = Writable::known(&settings.places, own_tree.clone()).find(Path::new("tmux"));
-    let tmux = tmux.ok().and_then(|path| path.canonicalize().ok());
+    let writable = Writable::known(&settings.places, own_tree.clone());
+    let tmux = writable.find(Path::new("tmux")).ok().and_then(|path| path.canonicalize().ok());
+    let session = Session::find(&writable, &settings.places);
     let surroundings = Surroundings {
         programs: vec![own_program.path(), worker_program.path()],
         libraries: Surroundings::own_libraries()?,
@@ -89,6 +93,7 @@ pub fn run(settings: Settings, starter_socket: Option<PathBuf>) -> Result<ExitCo
         trees: vec![own_tree.unwrap_or("/".into())],
         places: Some(settings.places.clone()),
         tmux: tmux.clone(),
+        gh: session.gh.clone(),
         ..Surroundings::default()
     };
     match policy::confine(Role::Keeper, &surroundings)?.landlock_abi {
@@ -98,9 +103,12 @@ pub fn run(settings: Settings, starter_socket: Option<PathBuf>) -> Result<ExitCo
         }
     }
 
-    let workers =
-        Launcher::new(worker_program, Some(Local { settings: settings.clone(), tmux, starter }));
-    let keeper = Keeper { settings, own_program, workers, network, signals, manager };
+    let workers = Launcher::new(
+        worker_program,
+        Some(Local { settings: settings.clone(), tmux, session, starter }),
+    );
+    let is_in_unit = manager.is_some();
+    let keeper = Keeper { is_in_unit, settings, own_program, workers, network, signals, manager };
     let outcome = keeper.keep(&mut helpers);
     // They end when their links close, which `keep` has seen to.
     helpers.iter_mut().try_for_each(|helper| helper.wait().map(drop))?;
@@ -182,7 +190,13 @@ impl Keeper {
                 return Ok(None);
             }
             self.workers.reap();
-            helpers.iter_mut().try_for_each(|helper| helper.try_wait().map(drop))?;
+            let endings =
+                helpers.iter_mut().map(Child::try_wait).collect::<io::Result<Vec<_>>>()?;
+            // Only a new keeper can start another.
+            if let (true, [Some(status), ..]) = (self.is_in_unit, &endings[..]) {
+                warn!("the network launcher ended with {status}; systemd starts the daemon again");
+                return Ok(None);
+            }
             if let Some(status) = broker.try_wait()? {
                 return Ok(Some(status));
             }

@@ -2,27 +2,32 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::{env, io};
 
 use ipc::Channel;
 use ipc::launch::{Launched, Settings, ToLauncher, Worker};
 use policy::grants::Grants;
+use policy::sources::Sources;
 use policy::{Role, Side, Surroundings};
+use spool::text::shown;
 
+use crate::session::Session;
 use crate::{Fatal, VERSION, inherited_link, starter};
 
 pub const WORKER_PROGRAM: &str = "codex-wake-worker";
+/// The workers of the network side, so that no other process has their code.
+pub const NETWORK_PROGRAM: &str = "codex-wake-network";
 /// The last argument of [`Worker::Usage`].
 pub const USAGE: &str = "usage";
 
 /// A launcher's end of its link to the broker.
 pub type Requests = Channel<Launched, ToLauncher>;
-/// Carries descriptors from the keeper to the network launcher: first the worker program, then a
+/// Carries descriptors from the keeper to the network launcher: first its workers' program, then a
 /// link for each new broker.
 pub type Handover = Channel<bool, bool>;
 
@@ -33,6 +38,14 @@ impl Program {
     pub fn open(path: &Path) -> io::Result<Self> {
         let file = File::options().read(true).custom_flags(nix::libc::O_PATH).open(path)?;
         Ok(Self(file.into()))
+    }
+
+    /// Our programs are installed together.
+    pub fn beside_ours(name: &str) -> Result<Self, Fatal> {
+        let path = env::current_exe()?.with_file_name(name);
+        Ok(Self::open(&path).map_err(|error| {
+            format!("cannot open {}: {error}; install codex-wake again", shown(&path))
+        })?)
     }
 
     pub fn path(&self) -> PathBuf {
@@ -62,6 +75,7 @@ impl Program {
 pub struct Local {
     pub settings: Settings,
     pub tmux: Option<PathBuf>,
+    pub session: Session,
     pub starter: Option<starter::Line>,
 }
 
@@ -81,8 +95,27 @@ impl Local {
                 let home = home(entry.home)?;
                 vec![home.clone(), places.headless_stem(&home)]
             }
-            Worker::Files | Worker::Poll | Worker::Proc | Worker::Content => Vec::new(),
+            Worker::Dbus(_) => vec![self.session.manager_bus.clone()],
+            Worker::Secret(id) | Worker::Gh(id) => {
+                let source =
+                    Sources::load_one(id, places).filter(|it| Worker::helper_of(it) == worker);
+                self.session.helper_arguments(&source.ok_or("that source has changed")?, places)?
+            }
+            _ => Vec::new(),
         })
+    }
+}
+
+pub fn program_of(role: Role) -> &'static str {
+    if role.profile().side == Side::Local { WORKER_PROGRAM } else { NETWORK_PROGRAM }
+}
+
+/// The port or the address that a worker of the network side is held to.
+pub fn network_argument(worker: Worker) -> Option<String> {
+    match worker {
+        Worker::Http(_, port) | Worker::Github(_, port) => Some(port.to_string()),
+        Worker::Webhook(_, address) => Some(address.to_string()),
+        _ => None,
     }
 }
 
@@ -101,11 +134,13 @@ impl Launcher {
     /// Takes one message, waiting for it if need be.
     pub fn serve(&mut self, broker: &Requests) -> ipc::Result<ToLauncher> {
         let (message, _) = broker.receive_with()?;
-        if let ToLauncher::Start(worker) = message {
-            match self.start(worker) {
+        match message {
+            ToLauncher::Start(worker) => match self.start(worker) {
                 Ok(link) => broker.send_with(&Ok(()), link.as_fd())?,
                 Err(error) => broker.send(&Err(error.to_string()))?,
-            }
+            },
+            ToLauncher::End(worker) => self.running.remove(&worker).into_iter().for_each(end),
+            ToLauncher::Ready => {}
         }
         Ok(message)
     }
@@ -120,7 +155,8 @@ impl Launcher {
             end(earlier);
         }
         let (brokers_end, workers_end) = Channel::<Settings, ()>::pair()?;
-        let mut command = self.program.confined(WORKER_PROGRAM, role, workers_end);
+        let mut command = self.program.confined(program_of(role), role, workers_end);
+        command.args(network_argument(worker));
         if let Some(local) = &self.local {
             command.args(local.arguments(worker)?);
             if worker == Worker::Content {

@@ -3,7 +3,7 @@
 //! ```text
 //! keeper ─┬─ broker       the spool, grants and timers; no sockets but its links
 //!         ├─ workers      observers and dispatchers; no network
-//!         ├─ launcher     the network side; no Unix sockets
+//!         ├─ launcher     starts the workers of the network side; no Unix sockets
 //!         └─ starter      not confined; starts a headless Codex and nothing else
 //! ```
 //!
@@ -15,6 +15,7 @@ pub mod keeper;
 pub mod launcher;
 pub mod machine;
 pub mod service;
+pub mod session;
 pub mod starter;
 
 use std::io;

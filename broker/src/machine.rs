@@ -7,6 +7,7 @@
 mod condition;
 mod delivery;
 mod duty;
+mod finding;
 mod goal;
 mod need;
 mod route;
@@ -16,11 +17,13 @@ mod usage;
 
 use ipc::chore::GoalNews;
 use ipc::codex::Progress;
+use spool::source::Baseline;
 use spool::text::note;
 use spool::{EventKind, Hold, Phase, Record, Route, Status, Time, WakeId};
 
-pub use condition::{Sighting, is_settled};
+pub use condition::{is_settled, obstruction};
 pub use duty::{Duty, Slot, duties};
+pub use finding::Sighting;
 pub use need::{Need, need};
 pub use schedule::{next_tick, sends_tick};
 pub use turn::follow_up;
@@ -36,6 +39,8 @@ pub enum Event {
     Lapse,
     /// What an observer saw of this part of the condition.
     Sighted(u8, Sighting),
+    /// The state that this part's unit is in.
+    Baseline(u8, Baseline),
     /// Whether the agent read its job's result in the turn that was under way.
     Receipt {
         was_seen: bool,
@@ -97,11 +102,13 @@ pub fn step(record: &mut Record, event: Event, now: Time) -> Result<(), Refusal>
         Event::Sighted(part, sighting) if is_waiting => {
             condition::sight(record, part, sighting, now)
         }
+        Event::Baseline(part, seen) if is_waiting => condition::baseline(record, part, seen, now),
         Event::Receipt { was_seen } if is_waiting => condition::receipt(record, was_seen, now),
         Event::Obstructed(why) if is_waiting => condition::obstruct(record, why, now),
         Event::Tick
         | Event::Lapse
         | Event::Sighted(..)
+        | Event::Baseline(..)
         | Event::Receipt { .. }
         | Event::Obstructed(_) => {}
         Event::Ticked(previous) => schedule::ticked(record, previous, now),

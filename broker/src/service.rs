@@ -6,6 +6,8 @@
 mod alarms;
 mod dispatch;
 mod duties;
+mod feed;
+mod feeding;
 mod intake;
 mod link;
 mod observe;
@@ -34,6 +36,7 @@ use ipc::turns::Limited;
 use nix::poll::ppoll;
 use policy::grants::Grants;
 use policy::registry::Registry;
+use policy::sources::Sources;
 use policy::{Role, Surroundings};
 use spool::drop_folder::Notes;
 use spool::request::Listener;
@@ -42,6 +45,7 @@ use tracing::{error, info, warn};
 
 use self::alarms::Alarms;
 use self::dispatch::Dispatchers;
+use self::feed::Feeds;
 use self::intake::Inbox;
 use self::link::Launchers;
 use self::observe::Observers;
@@ -111,6 +115,7 @@ enum Stop {
 struct Broker {
     settings: Settings,
     grants: Grants,
+    sources: Sources,
     landlock_abi: Option<u8>,
     roster: Roster,
     sites: Vec<Site>,
@@ -120,6 +125,7 @@ struct Broker {
     alarms: Alarms,
     launchers: Launchers,
     observers: Observers,
+    feeds: Feeds,
     dispatchers: Dispatchers,
     rates: Rates,
     agenda: VecDeque<Job>,
@@ -143,6 +149,7 @@ pub fn run() -> Result<ExitCode, Fatal> {
     // Landlock can only name folders that exist.
     Dir::create(&settings.places.monitors())?;
     Dir::create(&settings.places.grants())?;
+    Dir::create(&settings.places.sources())?;
     Dir::create(&settings.places.registry)?;
     if let Err(error) = Notes::create() {
         warn!("{error}; sandboxed agents in subfolders go unheard until it is removed");
@@ -185,6 +192,8 @@ impl Broker {
         let mut broker = Self {
             watcher: Watcher::new(&settings.places, roster.registry.is_some())?,
             grants: Grants::default(),
+            sources: Sources::default(),
+            feeds: Feeds::default(),
             landlock_abi,
             roster,
             sites: Vec::new(),
@@ -212,6 +221,7 @@ impl Broker {
         }
         broker.take_office()?;
         broker.reload_grants();
+        broker.reload_sources();
         broker.open_dormant_roots()?;
         broker.agenda.push_back(Job::AllReady);
         Ok(broker)
@@ -226,6 +236,7 @@ impl Broker {
             self.work().inspect_err(|_| std::thread::sleep(BEFORE_RESTART))?;
             self.flush_observers();
             self.flush_dispatchers();
+            self.flush_feeds();
 
             let has_work = !self.agenda.is_empty()
                 || !self.sweep.is_done()
@@ -234,6 +245,7 @@ impl Broker {
             let is_settled = || {
                 self.roster.is_settled()
                     && self.observers.is_settled()
+                    && self.feeds.is_settled()
                     && self.dispatchers.is_settled()
                     && !self.alarms.is_due_within(transition::WHILE_OBSERVERS_LOOK)
             };
@@ -251,11 +263,13 @@ impl Broker {
             .chain([until, retry_at.filter(|_| !self.deferred.is_empty())])
             .chain(self.roster.deadlines())
             .chain(self.observers.deadlines())
+            .chain(self.feeds.deadlines())
             .chain(self.dispatchers.deadlines());
         let wait =
             (deadlines.flatten().min()).map(|at| at.saturating_duration_since(Instant::now()));
         let mut fds = vec![self.watcher.poll_fd(), self.alarms.poll_fd()];
         fds.extend(self.observers.poll_fds().chain(self.dispatchers.poll_fds()));
+        fds.extend(self.feeds.poll_fds());
         ppoll(&mut fds, wait.map(Into::into), None)?;
         if fds[0].any() == Some(true) {
             self.notice_changes()?;
@@ -285,12 +299,11 @@ impl Broker {
             };
             self.set_idle(&key);
             // What happened while no daemon ran must be seen before a deadline is said to have passed.
-            let entry = self.sites[key.site].wakes.get(&key.id);
-            let is_seen =
-                entry.is_none_or(|it| it.duties.is_empty()) || self.observers.is_settled();
-            self.perform(Job::Apply(key, if is_seen { Event::Lapse } else { Event::Tick }));
+            let event = if self.is_seen(&key) { Event::Lapse } else { Event::Tick };
+            self.perform(Job::Apply(key, event));
         }
         self.hear_observers();
+        self.hear_feeds();
         self.hear_dispatchers();
         self.sweep_on();
         Ok(())
@@ -322,7 +335,7 @@ impl Broker {
         }
         self.deferred.push(match job {
             // A file may be gone again by the time that the disk has room.
-            Job::Apply(_, Event::Sighted(..)) => job,
+            Job::Apply(_, Event::Sighted(..) | Event::Baseline(..)) => job,
             // Any other event could be out of date by then, so it is found out afresh.
             Job::Apply(key, _) | Job::Judge(key, _) => Job::Revisit(key),
             _ => job,

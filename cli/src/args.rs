@@ -8,11 +8,13 @@ use std::process::ExitCode;
 use clap::error::ErrorKind;
 use clap::{Parser, Subcommand};
 
+use crate::arming::Flagged;
 use crate::commands::combine::{Jobs, Mode};
 use crate::commands::{
-    after, app, archive, at, cancel, cleanup, combine, completions, doctor, file, grants, hook,
-    idle, limit_reset, limits, list, log, mcp, monitor, pane, pid, run, sandbox, schedule, schema,
-    service, sessions, setup, show, skill, status, supervisor, support, wait,
+    after, app, archive, at, cancel, cleanup, combine, completions, doctor, file, github_ci,
+    github_webhook, grants, hook, http_json, idle, import, limit_reset, limits, list, log, mcp,
+    monitor, pane, pid, run, sandbox, schedule, schema, service, sessions, setup, show, skill,
+    status, supervisor, support, systemd_unit, wait,
 };
 use crate::context::Context;
 use crate::daemon::Folders;
@@ -51,30 +53,48 @@ enum Command {
     /// Wake when a process exits
     #[command(override_usage = "codex-wake pid [OPTIONS] <PID> -- <PROMPT>...")]
     Pid(arming::Args),
+    /// Wake when one of your own processes exits, and never take another for it
+    #[command(override_usage = "codex-wake process-exit [OPTIONS] <PID> -- <PROMPT>...")]
+    ProcessExit(arming::Args),
+    /// Wake when a path is created, exists, or changes in any way
+    #[command(subcommand)]
+    Filesystem(file::Command<arming::Args>),
+    /// Wake when a systemd user unit changes its state
+    #[command(subcommand)]
+    SystemdUnit(systemd_unit::Command),
+    /// Wake when a job's status at a URL is terminal
+    #[command(subcommand)]
+    HttpJson(http_json::Command),
+    /// Wake when GitHub Actions is done
+    #[command(subcommand)]
+    GithubCi(github_ci::Command),
+    /// Hear of that from GitHub at once, rather than at the next poll
+    #[command(subcommand)]
+    GithubWebhook(github_webhook::Command),
     /// Run a job, and wake with its result
     #[command(override_usage = "codex-wake run [OPTIONS] -- <CMD>...")]
     Run(run::Args),
     /// Wake when a new line of a log matches
     #[command(override_usage = "codex-wake log [OPTIONS] <PATH> --match <REGEX> -- <PROMPT>...")]
-    Log(Arming<log::Args>),
+    Log(Flagged<log::Args>),
     /// Wake when another thread finishes its turn, waits for approval, or is gone
     #[command(override_usage = "codex-wake idle [OPTIONS] <THREAD> -- <PROMPT>...")]
     Idle(arming::Args),
     /// Wake again and again, this far apart
     #[command(override_usage = "codex-wake every [OPTIONS] <DURATION> -- <PROMPT>...")]
-    Every(Arming<schedule::End>),
+    Every(Flagged<schedule::End>),
     /// Wake at the times of a cron expression, such as "0 9 * * mon-fri"
     #[command(override_usage = "codex-wake cron [OPTIONS] <EXPR> -- <PROMPT>...")]
-    Cron(Arming<schedule::CronArgs>),
+    Cron(Flagged<schedule::CronArgs>),
     /// Wake when the thread's Codex usage limit resets
     #[command(override_usage = "codex-wake limit-reset [OPTIONS] [-- <PROMPT>...]")]
     LimitReset(arming::Args),
     /// Wake when one of several conditions is met
     #[command(override_usage = "codex-wake any [OPTIONS] --when <CONDITION>... -- <PROMPT>...")]
-    Any(Arming<combine::Args>),
+    Any(Flagged<combine::Args>),
     /// Wake when all of several conditions have been met
     #[command(override_usage = "codex-wake all [OPTIONS] --when <CONDITION>... -- <PROMPT>...")]
-    All(Arming<combine::Args>),
+    All(Flagged<combine::Args>),
     /// List wakes, and say why any is stuck
     List(list::Args),
     /// Count wakes
@@ -127,6 +147,8 @@ enum Command {
     Doctor(doctor::Args),
     /// The same checks, as one status each
     ProductReadiness(doctor::Common),
+    /// Copy the sources and signal wakes that the Python tool has left in this root
+    Import(import::Args),
     /// Make a file for a bug report
     #[command(subcommand)]
     Support(support::Command),
@@ -138,15 +160,6 @@ enum Command {
         #[arg(last = true, required = true)]
         command: Vec<String>,
     },
-}
-
-/// An arming command with flags of its own.
-#[derive(clap::Args)]
-struct Arming<Own: clap::Args> {
-    #[command(flatten)]
-    own: Own,
-    #[command(flatten)]
-    args: arming::Args,
 }
 
 pub fn main() -> ExitCode {
@@ -193,7 +206,7 @@ fn execute(cli: Cli) -> Result<Output> {
         _ => (None, &usual),
     };
     let context = &Context::new(cli.wake_root.as_deref(), repo_root, folders.places()?)?;
-    let combined = |mode, Arming::<combine::Args> { own, args }| {
+    let combined = |mode, Flagged::<combine::Args> { own, args }| {
         arming::run_with_any_words(context, "any", args, |context, words, now| {
             own.condition(mode, Jobs::Run, context, words, now)
         })
@@ -204,20 +217,32 @@ fn execute(cli: Cli) -> Result<Output> {
         Command::File(args) => arming::run(context, "file", args, file::exists),
         Command::Changed(args) => arming::run(context, "changed", args, file::changed),
         Command::Pid(args) => arming::run(context, "pid", args, pid::condition),
+        Command::ProcessExit(args) => arming::run(context, "process-exit", args, pid::exact),
+        Command::Filesystem(command) => {
+            let (event, args) = command.split();
+            arming::run(context, "filesystem", args, |context, words, _| {
+                file::event(context, words, event)
+            })
+        }
+        Command::SystemdUnit(command) => systemd_unit::run(context, command),
+        Command::HttpJson(command) => http_json::run(context, command),
+        Command::GithubCi(command) => github_ci::run(context, command),
+        Command::GithubWebhook(command) => github_webhook::run(context, &command),
+        Command::Import(args) => import::run(context, &args),
         Command::Run(args) => run::run(context, args),
         Command::Detached { path, command } => job::run_detached(path, command),
-        Command::Log(Arming { own, args }) => {
+        Command::Log(Flagged { own, args }) => {
             arming::run(context, &own.as_typed(), args, |context, words, _| {
                 own.condition(context, words)
             })
         }
         Command::Idle(args) => arming::run(context, "idle", args, idle::condition),
-        Command::Every(Arming { own, args }) => {
+        Command::Every(Flagged { own, args }) => {
             arming::run(context, &own.as_typed("every"), args, |_, words, now| {
                 own.every(words, now)
             })
         }
-        Command::Cron(Arming { own, args }) => {
+        Command::Cron(Flagged { own, args }) => {
             arming::run(context, &own.as_typed(), args, |_, words, now| own.condition(words, now))
         }
         Command::LimitReset(args) => {

@@ -1,5 +1,6 @@
 //! All that the arming commands share: their flags, and the way from words to a wake.
 
+mod first_look;
 mod placing;
 mod report;
 mod words;
@@ -27,6 +28,15 @@ pub struct Args {
     pub wake: WakeArgs,
     #[command(flatten)]
     pub addressee: addressee::Args,
+}
+
+/// An arming command with flags of its own.
+#[derive(clap::Args)]
+pub struct Flagged<Own: clap::Args> {
+    #[command(flatten)]
+    pub own: Own,
+    #[command(flatten)]
+    pub args: Args,
 }
 
 #[derive(clap::Args)]
@@ -59,6 +69,9 @@ pub struct Flags {
     /// Pause the thread's goal while the wake waits, so that Codex does not restart the model
     #[arg(long)]
     pub pause_goal: bool,
+    /// How often its delivery may be tried [default: 3]
+    #[arg(long, value_name = "COUNT")]
+    pub max_attempts: Option<u32>,
     /// Print the result as JSON
     #[arg(long)]
     pub json: bool,
@@ -74,13 +87,13 @@ pub struct Condition {
     pub jobs: Vec<Job>,
     pub warnings: Vec<String>,
     /// For a command that needs no prompt.
-    pub usual_prompt: &'static str,
+    pub usual_prompt: String,
 }
 
 impl Condition {
     pub fn new(predicate: Predicate, intent: String, words_used: usize) -> Self {
         let (jobs, warnings) = (Vec::new(), Vec::new());
-        Self { predicate, intent, words_used, jobs, warnings, usual_prompt: "" }
+        Self { predicate, intent, words_used, jobs, warnings, usual_prompt: String::new() }
     }
 }
 
@@ -141,15 +154,21 @@ pub fn run_with_any_words(
 /// Returns the jobs that are now to be run.
 pub fn arm(context: &Context, order: Order, now: Time) -> Result<(Armed, Vec<Job>)> {
     let Order { condition, prompt, addressee, flags, author } = order;
-    let Condition { predicate, intent, jobs, warnings, usual_prompt, .. } = condition;
+    let Condition { predicate, intent, jobs, mut warnings, usual_prompt, .. } = condition;
     if context.cwd.to_str().is_none() {
         refuse!(
             "{} is not UTF-8, so a record cannot name it; `cd` to another folder",
             shown(&context.cwd)
         );
     }
-    let prompt = Some(prompt.trim()).filter(|it| !it.is_empty()).unwrap_or(usual_prompt).to_owned();
-    let terms = (flags.ttl, flags.on_expiry.unwrap_or(OnExpiry::Wake), flags.pause_goal);
+    let prompt =
+        Some(prompt.trim()).filter(|it| !it.is_empty()).unwrap_or(&usual_prompt).to_owned();
+    let terms = (
+        flags.ttl,
+        flags.on_expiry.unwrap_or(OnExpiry::Wake),
+        flags.pause_goal,
+        flags.max_attempts,
+    );
     let intent = || {
         digest(json::line(&(&intent, &prompt, &context.cwd, &addressee.target.thread_id, terms)))
     };
@@ -167,6 +186,7 @@ pub fn arm(context: &Context, order: Order, now: Time) -> Result<(Armed, Vec<Job
         idempotency,
         deadline: flags.ttl.and_then(|ttl| now.plus(ttl)).map(deadline),
         pause_goal: flags.pause_goal,
+        max_attempts: flags.max_attempts,
         ..Arming::new(id, now, context.cwd.clone(), addressee.target, predicate, prompt)
     };
     arming.check()?;
@@ -179,6 +199,7 @@ pub fn arm(context: &Context, order: Order, now: Time) -> Result<(Armed, Vec<Job
     if unmonitored.is_none() {
         placing::wait_for_goal(context, &mut found);
     }
+    warnings.extend(first_look::wait(context, &mut found));
     let armed = Armed::new(context, found, is_new, unmonitored, warnings, now);
     Ok((armed, if is_new { jobs } else { Vec::new() }))
 }
@@ -191,6 +212,7 @@ impl Flags {
             self.ttl.map(|ttl| format!("--ttl {}", duration::spell(ttl))),
             (self.on_expiry == Some(OnExpiry::Drop)).then(|| "--on-expiry drop".to_owned()),
             self.pause_goal.then(|| "--pause-goal".to_owned()),
+            self.max_attempts.map(|count| format!("--max-attempts {count}")),
             self.json.then(|| "--json".to_owned()),
         ];
         flags.into_iter().flatten()

@@ -312,3 +312,10 @@ pub fn calling_thread() -> Result<Option<ThreadId>> {
     }
     Ok(None)
 }
+
+pub fn require_person(deed: &str) -> Result<()> {
+    if calling_thread()?.is_some() {
+        refuse!("an agent may not {deed}; ask the user to run this in their own shell");
+    }
+    Ok(())
+}

@@ -1,4 +1,4 @@
-//! The commands, and what the four programs' `main`s call.
+//! The commands, and what the five programs' `main`s call.
 #![forbid(unsafe_code)]
 
 mod addressee;
@@ -15,11 +15,13 @@ pub mod hook;
 mod inbox;
 mod job;
 mod listing;
+pub mod network;
 mod operate;
 mod output;
 mod owner;
 mod parallel;
 mod sessions;
+mod sources;
 pub mod timestamp;
 pub mod worker;
 

@@ -15,7 +15,7 @@ use std::{env, fs};
 
 use crate::error::Result;
 
-/// One of our four programs, which are installed together.
+/// One of our programs, which are installed together.
 pub fn sibling(name: &str) -> Result<PathBuf> {
     Ok(env::current_exe()?.with_file_name(name))
 }

@@ -29,6 +29,16 @@ pub fn say(words: impl Display) {
     let _ = writeln!(io::stdout(), "{}", printable(&words.to_string()));
 }
 
+/// `None` if there is no terminal to ask on.
+pub fn confirm(question: &str) -> io::Result<Option<bool>> {
+    if !io::stdin().is_terminal() {
+        return Ok(None);
+    }
+    note(format_args!("{question} [y/N]"));
+    let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
+    Ok(Some(["y", "yes"].contains(&answer.trim().to_lowercase().as_str())))
+}
+
 #[derive(Default, PartialEq)]
 pub struct Output {
     /// In order. A long list is not copied into one text.

@@ -3,11 +3,12 @@
 
 use std::collections::HashMap;
 use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::{Child, ExitCode};
 use std::{env, fs};
 
-use broker::launcher::{USAGE, WORKER_PROGRAM};
+use broker::launcher::{USAGE, WORKER_PROGRAM, program_of};
 use broker::service::served_trees;
 use broker::starter::{STARTER, STARTER_UNIT, Starter};
 use broker::{Fatal, VERSION, inherited_link};
@@ -18,9 +19,11 @@ use ipc::launch::Settings;
 use ipc::{BrokerLink, Channel, FromWorker};
 use observers::Observer;
 use observers::content::Content;
+use observers::dbus::Units;
 use observers::files::Files;
 use observers::polled::Polled;
 use observers::process::Processes;
+use observers::secrets::Helper;
 use policy::grants::Grants;
 use policy::{Role, Surroundings};
 use spool::Places;
@@ -29,18 +32,20 @@ use spool::text::{note, shown};
 use crate::error::refusal;
 use crate::operate::credentials;
 
+pub(crate) const NOT_FOR_PEOPLE: &str = "this program is a part of the daemon; run `codex-waked`";
+
 pub fn main() -> ExitCode {
     let args: Vec<PathBuf> = env::args_os().skip(1).map(Into::into).collect();
     let outcome =
         match (args.first().and_then(|part| part.to_str()), args.get(1..).unwrap_or_default()) {
             (Some(STARTER_UNIT), registry) => serve_as_unit(registry),
             (Some(MINDER), [stem, codex]) => mind(stem, codex),
-            (Some(part), [version, args @ ..])
-                if part == STARTER || Role::named(part).is_some() =>
-            {
-                serve(part, version, args)
-            }
-            _ => Err("this program is a part of the daemon; run `codex-waked`".into()),
+            (Some(STARTER), [_version, args @ ..]) => serve_as_child(args),
+            (Some(part), [version, args @ ..]) => match Role::named(part) {
+                Some(role) => take_on(role, version, |link| work(role, link, args)),
+                None => Err(NOT_FOR_PEOPLE.into()),
+            },
+            _ => Err(NOT_FOR_PEOPLE.into()),
         };
     outcome.map_or_else(|error| refusal(WORKER_PROGRAM, error), |()| ExitCode::SUCCESS)
 }
@@ -67,25 +72,36 @@ fn starter(args: &[PathBuf]) -> Result<Starter, Fatal> {
     Ok(Starter { places, trees: args.get(1..).unwrap_or_default().to_vec(), start })
 }
 
-fn serve(part: &str, version: &Path, args: &[PathBuf]) -> Result<(), Fatal> {
-    policy::begin(part)?;
+fn serve_as_child(args: &[PathBuf]) -> Result<(), Fatal> {
+    policy::begin(STARTER)?;
+    starter(args)?.serve_keeper(inherited_link()?)
+}
+
+/// A worker's life. Why it ends goes to the broker.
+pub(crate) fn take_on(
+    role: Role,
+    version: &Path,
+    work: impl FnOnce(OwnedFd) -> Result<(), Fatal>,
+) -> Result<(), Fatal> {
+    policy::begin(role.profile().name)?;
     let link = inherited_link()?;
-    let Some(role) = Role::named(part) else { return starter(args)?.serve_keeper(link) };
     let last_words = BrokerLink::<(), ()>::from(link.try_clone()?);
-    if let Err(error) = work(role, version, link, args) {
+    let outcome = match version == Path::new(VERSION) {
+        true => work(link),
+        false => Err(format!(
+            "{} is version {VERSION}, unlike the daemon; install codex-wake again",
+            program_of(role)
+        )
+        .into()),
+    };
+    if let Err(error) = outcome {
         // If the broker has ended, that was the error.
         let _ = last_words.send(&FromWorker::Failed(note(&error.to_string())));
     }
     Ok(())
 }
 
-fn work(role: Role, version: &Path, link: OwnedFd, args: &[PathBuf]) -> Result<(), Fatal> {
-    if version != Path::new(VERSION) {
-        return Err(format!(
-            "{WORKER_PROGRAM} is version {VERSION}, unlike the daemon; install codex-wake again"
-        )
-        .into());
-    }
+fn work(role: Role, link: OwnedFd, args: &[PathBuf]) -> Result<(), Fatal> {
     match (role, args) {
         (Role::Files, []) => observe(role, link, Files::new()?),
         (Role::Poll, []) => observe(role, link, Polled::default()),
@@ -128,6 +144,37 @@ fn work(role: Role, version: &Path, link: OwnedFd, args: &[PathBuf]) -> Result<(
                 &link.into(),
                 pane::Typist { codex_home: home.clone(), tmux, last_paste: HashMap::new() },
             )
+        }
+        (Role::Dbus, [bus]) => {
+            let stream = UnixStream::connect(bus).map_err(|error| {
+                format!("there is no session bus at {}: {error}; it needs `systemd --user` and the package dbus-user-session", shown(bus))
+            })?;
+            observe(role, link, Units::new(stream)?)
+        }
+        (Role::Secret, [shared, own @ ..]) => {
+            let shared = Some(shared.clone()).filter(|it| it.is_absolute());
+            let own = Vec::from_iter(
+                own.as_chunks().0.iter().map(|[name, file]| (shown(name), file.clone())),
+            );
+            let secrets = shared.iter().chain(own.iter().map(|it| &it.1)).cloned().collect();
+            policy::confine(role, &Surroundings { secrets, ..Surroundings::default() })?;
+            observers::serve(&link.into(), Helper::Files { shared, own })
+        }
+        (Role::Gh, args) => {
+            let [program, config, bus, host] = <&[_; 4]>::try_from(args)?.clone();
+            let (gh, gh_config, libraries) =
+                (Some(program.clone()), Some(config.clone()), Surroundings::own_libraries()?);
+            policy::confine(
+                role,
+                &Surroundings {
+                    gh,
+                    gh_config,
+                    bus: Some(bus.clone()),
+                    libraries,
+                    ..Surroundings::default()
+                },
+            )?;
+            observers::serve(&link.into(), Helper::Gh { program, config, bus, host })
         }
         _ => Err(format!("{role} is not a worker").into()),
     }

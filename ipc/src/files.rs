@@ -5,26 +5,57 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use spool::FileState;
+use spool::{FileEvent, FileState, Fingerprint};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct FileWatch {
     pub path: PathBuf,
-    /// Met by any file that is there and not in this state.
-    pub unlike: Option<FileState>,
+    pub until: Until,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Until {
+    /// Any file is there that is not in this state.
+    Unlike(Option<FileState>),
+    /// With what was there before.
+    Event(FileEvent, Option<Box<Fingerprint>>),
+}
+
+/// How a watch was met.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Met {
+    Present,
+    Gone,
 }
 
 impl FileWatch {
-    pub fn is_met(&self) -> io::Result<bool> {
-        let state = FileState::of(&self.path)?;
-        Ok(state.is_some() && state != self.unlike)
+    pub fn unlike(path: PathBuf, state: Option<FileState>) -> Self {
+        Self { path, until: Until::Unlike(state) }
+    }
+
+    /// Whether anything but a new name on its way can meet it.
+    pub fn minds_changes(&self) -> bool {
+        matches!(self.until, Until::Unlike(Some(_)) | Until::Event(FileEvent::Changed, Some(_)))
+    }
+
+    pub fn look(&self) -> io::Result<Option<Met>> {
+        Ok(match &self.until {
+            Until::Unlike(before) => {
+                FileState::of(&self.path)?.filter(|it| Some(*it) != *before).map(|_| Met::Present)
+            }
+            Until::Event(event, before) => {
+                let now = Fingerprint::of(&self.path)?;
+                let met = now.map_or(Met::Gone, |_| Met::Present);
+                event.has_happened(before.as_deref().copied(), now).then_some(met)
+            }
+        })
     }
 }
 
 /// Either report ends the task.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum FilesReport {
-    Met,
+    Met(Met),
     /// The kernel cannot or will not send events for this path.
     NeedsPolling,
 }
@@ -38,7 +69,7 @@ pub struct PolledWatch {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum PollReport {
     /// Ends the task.
-    Met,
+    Met(Met),
     /// Why the path cannot be examined, or `None` once it can be again.
     Obstructed(Option<String>),
 }

@@ -1,11 +1,13 @@
 //! Messages between the broker and the processes that start others.
 
 use std::fmt;
+use std::net::SocketAddr;
 use std::num::ParseIntError;
 use std::str::FromStr;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use spool::source::{Definition, Source, SourceId};
 use spool::{Places, ProcessIdentity, Root};
 
 use crate::Channel;
@@ -15,6 +17,8 @@ use crate::Channel;
 pub enum ToLauncher {
     /// Any earlier instance of that worker is killed first.
     Start(Worker),
+    /// Kills that worker, if it runs. This gets no answer.
+    End(Worker),
     /// Every root has been taken up. This gets no answer.
     Ready,
 }
@@ -34,6 +38,30 @@ pub enum Worker {
     /// The same role, talking to an app-server of our own, which is started for it.
     Headless(Entry),
     Pane(Home),
+    Dbus(SourceId),
+    /// With the one port that it may connect to.
+    Http(SourceId, u16),
+    Github(SourceId, u16),
+    Webhook(SourceId, SocketAddr),
+    /// Fetches a source's secrets from the operator's files, and is ended.
+    Secret(SourceId),
+    /// The same, from `gh`.
+    Gh(SourceId),
+}
+
+impl Worker {
+    pub fn observer_of(source: &Source) -> Self {
+        match &source.definition {
+            Definition::SystemdUnit(_) => Self::Dbus(source.id()),
+            Definition::HttpJson(it) => Self::Http(source.id(), it.endpoint.port),
+            Definition::GithubCi(it) => Self::Github(source.id(), it.api.port),
+            Definition::GithubWebhook(it) => Self::Webhook(source.id(), it.address),
+        }
+    }
+
+    pub fn helper_of(source: &Source) -> Self {
+        if source.gh_host().is_some() { Self::Gh(source.id()) } else { Self::Secret(source.id()) }
+    }
 }
 
 /// The daemon's own Codex home, or the one that an operator's grant names.

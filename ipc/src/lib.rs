@@ -11,8 +11,10 @@ pub mod codex;
 pub mod content;
 mod descriptor;
 pub mod files;
+pub mod hooks;
 pub mod launch;
 pub mod process;
+pub mod source;
 pub mod turns;
 mod worker;
 

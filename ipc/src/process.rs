@@ -1,6 +1,14 @@
-//! Messages of the worker that waits for processes. Its task is a [`spool::ProcessIdentity`].
+//! Messages of the worker that waits for processes.
 
 use serde::{Deserialize, Serialize};
+use spool::ProcessIdentity;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ProcessWatch {
+    pub identity: ProcessIdentity,
+    /// Whatever has the pid must be shown to be that process.
+    pub is_exact: bool,
+}
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum ProcessReport {
@@ -17,4 +25,6 @@ pub enum Departure {
     Exited,
     PidReused,
     Rebooted,
+    /// Something has the pid, and we may not see what.
+    Hidden,
 }

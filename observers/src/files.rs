@@ -24,10 +24,10 @@ impl Files {
 
     fn check(&mut self, ticket: Ticket) -> Option<FilesReport> {
         let watch = self.watches.get(&ticket)?;
-        let has_events = self.paths.follow(ticket, &watch.path, watch.unlike.is_some());
-        let report = match has_events.then(|| watch.is_met()) {
-            Some(Ok(false)) => return None,
-            Some(Ok(true)) => FilesReport::Met,
+        let has_events = self.paths.follow(ticket, &watch.path, watch.minds_changes());
+        let report = match has_events.then(|| watch.look()) {
+            Some(Ok(None)) => return None,
+            Some(Ok(Some(met))) => FilesReport::Met(met),
             Some(Err(_)) | None => FilesReport::NeedsPolling,
         };
         self.stop(ticket);

@@ -2,13 +2,19 @@
 //! its tasks only by ticket, and can do nothing but tell the broker.
 
 pub mod content;
+pub mod dbus;
 pub mod files;
+pub mod github;
+pub mod http;
 pub mod lines;
 mod mounts;
+pub mod net;
 pub mod paths;
 pub mod pidfd;
 pub mod polled;
 pub mod process;
+pub mod secrets;
 mod serve;
+pub mod webhook;
 
 pub use serve::{Observer, Reports, serve};

@@ -23,13 +23,13 @@ use crate::mounts::Mounts;
 /// The kernel's own limit on links in one path.
 const MOST_LINKS: usize = 40;
 const NEW_NAME: Mask = Mask::IN_CREATE.union(Mask::IN_MOVED_TO);
+const LOST_NAME: Mask = Mask::IN_DELETE.union(Mask::IN_MOVED_FROM);
 /// All that moves the size or time of a file or a folder. Closing covers writes through `mmap`.
 const ANY_CHANGE: Mask = NEW_NAME
     .union(Mask::IN_MODIFY)
     .union(Mask::IN_ATTRIB)
     .union(Mask::IN_CLOSE_WRITE)
-    .union(Mask::IN_DELETE)
-    .union(Mask::IN_MOVED_FROM);
+    .union(LOST_NAME);
 /// Tasks share watches, so none may narrow another's.
 const ADD_TO_MASK: Mask = Mask::from_bits_retain(libc::IN_MASK_ADD);
 
@@ -79,7 +79,8 @@ impl Paths {
                 }
                 b"/" => {}
                 _ => {
-                    let mask = NEW_NAME | Mask::IN_ONLYDIR | ADD_TO_MASK;
+                    let events = if with_content { NEW_NAME | LOST_NAME } else { NEW_NAME };
+                    let mask = events | Mask::IN_ONLYDIR | ADD_TO_MASK;
                     steps.push((self.inotify.add_watch(&at, mask)?, self.name_hash(&name)));
                 }
             }

@@ -26,12 +26,12 @@ pub struct Polled {
 impl Polled {
     fn check(&mut self, ticket: Ticket) -> Option<PollReport> {
         let task = self.tasks.get_mut(&ticket)?;
-        let obstacle = match task.polled.watch.is_met() {
-            Ok(true) => {
+        let obstacle = match task.polled.watch.look() {
+            Ok(Some(met)) => {
                 self.stop(ticket);
-                return Some(PollReport::Met);
+                return Some(PollReport::Met(met));
             }
-            Ok(false) => None,
+            Ok(None) => None,
             Err(error) => Some(error.to_string()),
         };
         self.next_round = self.next_round.or(Instant::now().checked_add(task.polled.every));

@@ -6,13 +6,12 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::time::{Duration, Instant};
 
 use ipc::Ticket;
-use ipc::process::{Departure, ProcessReport};
+use ipc::process::{Departure, ProcessReport, ProcessWatch};
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use procfs::process::Stat;
 use procfs::{FromRead, ProcError};
-use spool::ProcessIdentity;
 
 use crate::serve::Reports;
 use crate::{Observer, pidfd};
@@ -25,7 +24,7 @@ pub struct Processes {
     boot_id: String,
     pid_namespace: u64,
     watched: HashMap<Ticket, OwnedFd>,
-    obstructed: HashMap<Ticket, ProcessIdentity>,
+    obstructed: HashMap<Ticket, ProcessWatch>,
     retry_at: Option<Instant>,
 }
 
@@ -41,7 +40,8 @@ impl Processes {
         })
     }
 
-    fn watch(&mut self, ticket: Ticket, it: &ProcessIdentity) -> io::Result<Option<ProcessReport>> {
+    fn watch(&mut self, ticket: Ticket, watch: &ProcessWatch) -> io::Result<Option<ProcessReport>> {
+        let it = &watch.identity;
         let gone = |how| Ok(Some(ProcessReport::Gone(how)));
         if it.boot_id.as_ref().is_some_and(|id| *id != self.boot_id) {
             return gone(Departure::Rebooted);
@@ -58,12 +58,17 @@ impl Processes {
             Ok(stat) if it.start_ticks.is_some_and(|ticks| ticks != stat.starttime) => {
                 return gone(Departure::PidReused);
             }
+            Err(ProcError::NotFound(_) | ProcError::PermissionDenied(_))
+                if watch.is_exact && handle.as_ref().is_ok_and(|it| !has_exited(it)) =>
+            {
+                return gone(Departure::Hidden);
+            }
             // With `hidepid` a live process is not found either. The handle knows.
             Ok(_) | Err(ProcError::NotFound(_) | ProcError::PermissionDenied(_)) => {}
             Err(error) => return Err(io::Error::other(error)),
         }
         let handle = handle?;
-        if poll(&mut [PollFd::new(handle.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO)? > 0 {
+        if has_exited(&handle) {
             return gone(Departure::Exited);
         }
         (self.epoll).add(&handle, EpollEvent::new(EpollFlags::EPOLLIN, ticket.0))?;
@@ -73,7 +78,7 @@ impl Processes {
 
     fn retry(&mut self) -> Reports<ProcessReport> {
         let obstructed = std::mem::take(&mut self.obstructed);
-        let report = |(ticket, identity)| match self.start(ticket, identity) {
+        let report = |(ticket, watch)| match self.start(ticket, watch) {
             Some(ProcessReport::Obstructed(_)) => None,
             report => Some((ticket, report.unwrap_or(ProcessReport::Obstructed(None)))),
         };
@@ -81,13 +86,17 @@ impl Processes {
     }
 }
 
+fn has_exited(handle: &OwnedFd) -> bool {
+    poll(&mut [PollFd::new(handle.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO) == Ok(1)
+}
+
 impl Observer for Processes {
-    type Task = ProcessIdentity;
+    type Task = ProcessWatch;
     type Report = ProcessReport;
 
-    fn start(&mut self, ticket: Ticket, identity: ProcessIdentity) -> Option<ProcessReport> {
-        self.watch(ticket, &identity).unwrap_or_else(|error| {
-            self.obstructed.insert(ticket, identity);
+    fn start(&mut self, ticket: Ticket, watch: ProcessWatch) -> Option<ProcessReport> {
+        self.watch(ticket, &watch).unwrap_or_else(|error| {
+            self.obstructed.insert(ticket, watch);
             self.retry_at.get_or_insert_with(|| Instant::now() + RETRY);
             Some(ProcessReport::Obstructed(Some(error.to_string())))
         })

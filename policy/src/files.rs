@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use landlock::{
-    ABI, Access as _, AccessFs, AccessNet, BitFlags, LandlockStatus, Ruleset, RulesetAttr,
+    ABI, Access as _, AccessFs, AccessNet, BitFlags, LandlockStatus, NetPort, Ruleset, RulesetAttr,
     RulesetCreatedAttr, RulesetError, Scope, make_bitflags, path_beneath_rules,
 };
 use procfs::process::{MMPermissions, MMapPath, MemoryMaps};
@@ -11,10 +11,12 @@ use procfs::{FromRead, ProcResult};
 use spool::Places;
 use spool::drop_folder::Notes;
 
-use crate::{Access, Place, Role};
+use crate::{Access, Place, Ports, Role};
 
 /// The newest ABI whose rights we have reviewed. An older kernel enforces what it knows of them.
 pub const NEWEST: ABI = ABI::V10;
+
+const DNS_PORT: u16 = 53;
 
 /// Where the tables' places are, for one process. A place that is not given gets no rule.
 #[derive(Clone, Debug, Default)]
@@ -26,6 +28,11 @@ pub struct Surroundings {
     pub places: Option<Places>,
     pub codex_home: Option<PathBuf>,
     pub tmux: Option<PathBuf>,
+    pub secrets: Vec<PathBuf>,
+    pub gh: Option<PathBuf>,
+    pub gh_config: Option<PathBuf>,
+    pub bus: Option<PathBuf>,
+    pub port: Option<u16>,
 }
 
 impl Surroundings {
@@ -59,6 +66,12 @@ impl Surroundings {
             Place::GrantedFolders => self.granted_folders.clone(),
             Place::Monitors => places.map(Places::monitors).collect(),
             Place::Registry => places.map(|it| it.registry.clone()).collect(),
+            Place::Sources => places.map(Places::sources).collect(),
+            Place::Secrets => self.secrets.clone(),
+            Place::Gh => Vec::from_iter(self.gh.clone()),
+            Place::GhFolder => self.gh.iter().filter_map(|it| Some(it.parent()?.into())).collect(),
+            Place::GhConfig => Vec::from_iter(self.gh_config.clone()),
+            Place::Bus => Vec::from_iter(self.bus.clone()),
             Place::Grants => places.map(Places::grants).collect(),
             // Anyone can make a link of that name in /tmp.
             Place::Notes => Vec::from_iter(Notes::open().ok().map(|_| Notes::path())),
@@ -90,11 +103,25 @@ fn rights(access: Access) -> BitFlags<AccessFs> {
 
 /// Returns the ABI in force, or `None` on a kernel without Landlock.
 pub fn restrict(role: Role, surroundings: &Surroundings) -> Result<Option<u8>, RulesetError> {
+    let ports = role.profile().ports;
     let mut ruleset = Ruleset::default()
         .handle_access(AccessFs::from_all(NEWEST))?
-        .handle_access(AccessNet::from_all(NEWEST))?
-        .scope(Scope::from_all(NEWEST))?
-        .create()?;
+        .scope(Scope::from_all(NEWEST))?;
+    if ports != Ports::Any {
+        ruleset = ruleset.handle_access(AccessNet::from_all(NEWEST))?;
+    }
+    let mut ruleset = ruleset.create()?;
+    if let (Ports::OfItsSource, Some(port)) = (ports, surroundings.port) {
+        for (port, access) in [
+            (port, AccessNet::ConnectTcp),
+            (DNS_PORT, AccessNet::ConnectTcp),
+            (DNS_PORT, AccessNet::ConnectSendUdp),
+            // A question to a name server leaves from a port that the kernel picks.
+            (0, AccessNet::BindUdp),
+        ] {
+            ruleset = ruleset.add_rule(NetPort::new(port, access))?;
+        }
+    }
     for rule in role.profiles().flat_map(|profile| profile.paths) {
         let paths = surroundings.paths(rule.place);
         ruleset = ruleset.add_rules(path_beneath_rules(paths, rights(rule.access)))?;

@@ -37,14 +37,26 @@ pub fn compile(role: Role) -> Result<BpfProgram, BackendError> {
 fn alternatives_of(args: Args) -> Result<Vec<Vec<SeccompCondition>>, BackendError> {
     let word = |value: i32| u64::from(value.cast_unsigned());
     let is = |index, operator, value| SeccompCondition::new(index, Dword, operator, word(value));
+    let socket = |family, kind| -> Result<_, BackendError> {
+        Ok(vec![is(0, Eq, family)?, is(1, MaskedEq(SOCKET_TYPE), kind)?])
+    };
     Ok(match args {
         Args::Any => Vec::new(),
         Args::OneOf(index, values) => (values.iter())
             .map(|value| Ok(vec![is(index, Eq, *value)?]))
             .collect::<Result<_, BackendError>>()?,
         Args::Without(index, bits) => vec![vec![is(index, MaskedEq(word(bits)), 0)?]],
-        Args::Unix(kind) => {
-            vec![vec![is(0, Eq, libc::AF_UNIX)?, is(1, MaskedEq(SOCKET_TYPE), kind)?]]
+        Args::Unix(kind) => vec![socket(libc::AF_UNIX, kind)?],
+        Args::Internet(kind) => {
+            // Landlock's ports bind only TCP and UDP, so no other protocol may be had.
+            let named =
+                if kind == libc::SOCK_STREAM { libc::IPPROTO_TCP } else { libc::IPPROTO_UDP };
+            let of = |(family, protocol)| {
+                Ok([socket(family, kind)?, vec![is(2, Eq, protocol)?]].concat())
+            };
+            let kinds =
+                [libc::AF_INET, libc::AF_INET6].into_iter().flat_map(|it| [(it, 0), (it, named)]);
+            kinds.map(of).collect::<Result<_, BackendError>>()?
         }
     })
 }

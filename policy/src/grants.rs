@@ -49,6 +49,10 @@ pub enum Allowance {
     Content {
         paths: Vec<PathBuf>,
     },
+    /// A file of `NAME=value` lines, in which the root's sources find their secrets.
+    CredentialFile {
+        path: PathBuf,
+    },
 }
 
 impl Grant {
@@ -63,7 +67,9 @@ impl Grant {
             Allowance::Program { path } | Allowance::DefaultProgram { path } => {
                 writable.check_program(path)
             }
-            Allowance::CodexHome { path } => writable.check_apart(path),
+            Allowance::CodexHome { path } | Allowance::CredentialFile { path } => {
+                writable.check_apart(path)
+            }
             Allowance::Thread { .. }
             | Allowance::SandboxWake { .. }
             | Allowance::Content { .. } => Ok(()),
@@ -85,6 +91,9 @@ impl fmt::Display for Allowance {
             Self::Program { path } => write!(f, "run {} as Codex", shown(path)),
             Self::DefaultProgram { path } => write!(f, "run {} as Codex by default", shown(path)),
             Self::CodexHome { path } => write!(f, "use the Codex home {}", shown(path)),
+            Self::CredentialFile { path } => {
+                write!(f, "take their sources' secrets from {}", shown(path))
+            }
             Self::Content { paths } => {
                 write!(f, "read {}", Vec::from_iter(paths.iter().map(|it| shown(it))).join(" and "))
             }
@@ -167,6 +176,13 @@ impl Grants {
             it.wake_root == root && matches!(it.allows, Allowance::DefaultProgram { .. })
         };
         self.iter().find(|(_, grant)| is_it(grant)).map(|(id, _)| id)
+    }
+
+    pub fn credential_file(&self, root: &Path) -> Option<(GrantId, &Path)> {
+        self.iter().find_map(|(id, grant)| match &grant.allows {
+            Allowance::CredentialFile { path } if grant.wake_root == root => Some((id, &**path)),
+            _ => None,
+        })
     }
 
     pub fn program(&self, grant: GrantId) -> Option<&Path> {

@@ -11,6 +11,7 @@ pub mod limits;
 pub mod profiles;
 pub mod programs;
 pub mod registry;
+pub mod sources;
 mod table;
 pub mod verify;
 
@@ -18,4 +19,4 @@ pub use confine::{
     Confinement, Error, NAME_PREFIX, begin, confine, name_process, shed_descriptors,
 };
 pub use files::Surroundings;
-pub use table::{Access, Args, Call, PathRule, Place, Profile, Role, Side};
+pub use table::{Access, Args, Call, PathRule, Place, Ports, Profile, Role, Side};

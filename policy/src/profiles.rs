@@ -10,7 +10,7 @@ use libc::{
 
 use crate::table::Access::{Connect, List, MakeFolders, Read, Run, Write};
 use crate::table::Args::{Any, OneOf, Unix, Without};
-use crate::table::{Access, Call, PathRule, Place, Profile, Side};
+use crate::table::{Access, Call, PathRule, Place, Ports, Profile, Side};
 
 macro_rules! calls {
     ($($(#[$only:meta])? $number:ident, $args:expr, $why:literal;)*) => {
@@ -23,6 +23,10 @@ macro_rules! calls {
         },)*]
     };
 }
+
+mod sources;
+
+pub use self::sources::{DBUS, GH, GITHUB, HTTP, SECRET, WEBHOOK};
 
 const fn path(access: Access, place: Place, why: &'static str) -> PathRule {
     PathRule { access, place, why }
@@ -150,6 +154,7 @@ pub static KEEPER: Profile = Profile {
     name: "keeper",
     side: Side::Local,
     launches: true,
+    ports: Ports::None,
     calls: &[EVERY_ROLE, SPAWN, LAUNCH, CONNECT, calls! {
         SYS_socket, Unix(SOCK_SEQPACKET), "asking systemd's unit for a headless Codex";
         SYS_flock, Any, "a dispatcher, before it confines itself, takes a lease on our own app-server";
@@ -160,6 +165,7 @@ pub static KEEPER: Profile = Profile {
         path(Run,         Place::Programs,             "its children"),
         path(Run,         Place::Libraries,            "their loader"),
         path(Run,         Place::TmuxFolder,           "tmux, for the pane dispatcher"),
+        path(Run,         Place::GhFolder,             "`gh`, for the helper that asks it for a token"),
         path(Write,       Place::Fixed("/dev/null"),   "their output"),
         path(Read,        Place::Fixed("/"),           "a Codex home can be granted anywhere, at any time"),
         path(Connect,     Place::Fixed("/"),           "and its socket is made later, wherever Codex likes"),
@@ -174,11 +180,22 @@ pub static NETWORK_LAUNCHER: Profile = Profile {
     name: "launcher",
     side: Side::Network,
     launches: true,
-    calls: &[EVERY_ROLE, SPAWN, LAUNCH, STAT, READ_FILES],
+    ports: Ports::Any,
+    calls: &[EVERY_ROLE, SPAWN, LAUNCH, STAT, READ_FILES, calls! {
+        SYS_bind,          Any, "a listener, before it confines itself, takes its address";
+        SYS_listen,        Any, "a listener, before it confines itself, takes its address";
+        SYS_setsockopt,    OneOf(2, &[libc::SO_REUSEADDR]), "even just after an earlier one has had it";
+        SYS_epoll_create1, Any, "and sets up its waiting";
+        SYS_eventfd2,      Any, "and sets up its waiting";
+    }],
     paths: &[
         path(Run,   Place::Programs,                  "its children"),
         path(Run,   Place::Libraries,                 "their loader and libraries"),
-        path(Read,  Place::Fixed("/etc/ld.so.cache"), "finding those"),
+        path(Read,  Place::Fixed("/etc"),             "finding those; and a rule follows its inode, while the resolver's files are replaced"),
+        path(Read,  Place::Fixed("/run/systemd/resolve"), "`resolv.conf` can be a link to here"),
+        path(Read,  Place::Fixed("/run/NetworkManager"),  "or here"),
+        path(Read,  Place::Fixed("/run/resolvconf"),      "or here"),
+        path(Read,  Place::Fixed("/mnt/wsl"),             "or here"),
         path(Write, Place::Fixed("/dev/null"),        "their output"),
     ],
 };
@@ -188,6 +205,7 @@ pub static BROKER: Profile = Profile {
     name: "broker",
     side: Side::Local,
     launches: false,
+    ports: Ports::None,
     calls: &[EVERY_ROLE, STAT, READ_LINKS, REAL_PATHS, LIST_FOLDERS, INOTIFY, calls! {
         SYS_openat,          Without(2, O_TRUNC),    "records; no file is ever changed in place";
         SYS_write,           Any,                    "records, verdicts and the log";
@@ -207,9 +225,10 @@ pub static BROKER: Profile = Profile {
     }],
     paths: &[
         path(Write, Place::Trees,    "the spool and drop folders, which `git clean` removes and we make again"),
-        path(Write, Place::Monitors, "the health file"),
+        path(Write, Place::Monitors, "the health files"),
         path(Write, Place::Notes,    "where drop folders are announced"),
         path(Read,  Place::Grants,   "what the operator allows"),
+        path(Read,  Place::Sources,  "the sources that the operator has defined, which hold no secret"),
         path(Read,  Place::Registry, "the roots that the operator has enrolled"),
     ],
 };
@@ -219,6 +238,7 @@ pub static FILES: Profile = Profile {
     name: "files",
     side: Side::Local,
     launches: false,
+    ports: Ports::None,
     calls: &[EVERY_ROLE, STAT, READ_LINKS, INOTIFY, calls! {
         SYS_lseek, Any, "rereading the mount table, which it opened beforehand";
     }],
@@ -229,6 +249,7 @@ pub static POLL: Profile = Profile {
     name: "poll",
     side: Side::Local,
     launches: false,
+    ports: Ports::None,
     calls: &[EVERY_ROLE, STAT],
     paths: &[],
 };
@@ -238,6 +259,7 @@ pub static PROC: Profile = Profile {
     name: "proc",
     side: Side::Local,
     launches: false,
+    ports: Ports::None,
     calls: &[EVERY_ROLE, STAT, READ_FILES, calls! {
         SYS_pidfd_open,    Any, "a handle that becomes readable when a process exits";
         SYS_epoll_create1, Any, "waiting on many of those";
@@ -255,6 +277,7 @@ pub static CONTENT: Profile = Profile {
     name: "content",
     side: Side::Local,
     launches: false,
+    ports: Ports::None,
     calls: &[EVERY_ROLE, STAT, READ_LINKS, REAL_PATHS, READ_FILES, INOTIFY, calls! {
         SYS_pread64, Any, "a log, from where it left off";
         SYS_flock,   Any, "whether a job's runner still lives";
@@ -270,6 +293,7 @@ pub static TURNS: Profile = Profile {
     name: "turns",
     side: Side::Local,
     launches: false,
+    ports: Ports::None,
     calls: &[EVERY_ROLE, STAT, READ_LINKS, REAL_PATHS, READ_FILES, LIST_FOLDERS, INOTIFY],
     paths: &[
         path(Read, Place::Rollouts,       "when a thread's turn ends, and whether it has read its job's result"),
@@ -284,6 +308,7 @@ pub static CODEX: Profile = Profile {
     name: "codex",
     side: Side::Local,
     launches: false,
+    ports: Ports::None,
     calls: &[EVERY_ROLE, STAT, READ_LINKS, REAL_PATHS, READ_FILES],
     paths: &[path(Read, Place::Rollouts, "whether a thread is sandboxed, which Codex tells only by loading it")],
 };
@@ -294,6 +319,7 @@ pub static PANE: Profile = Profile {
     name: "pane",
     side: Side::Local,
     launches: false,
+    ports: Ports::None,
     calls: &[EVERY_ROLE, STAT, READ_LINKS, REAL_PATHS, READ_FILES, LIST_FOLDERS, SPAWN, CONNECT, calls! {
         SYS_pipe2,           Any,                  "a client's output, and its own signal pipe";
         SYS_fcntl,           OneOf(1, &[F_DUPFD_CLOEXEC]), "its errors go down the same pipe";

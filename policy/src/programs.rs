@@ -103,6 +103,14 @@ impl Writable {
             .ok_or_else(|| Problem::NotFound(shown(program)))
     }
 
+    /// With every link resolved, as Landlock needs it. Homebrew is seldom on a service's `PATH`.
+    pub fn find_gh(&self) -> Option<PathBuf> {
+        let brewed = env::home_dir().map(|home| home.join(".linuxbrew/bin/gh"));
+        let others = brewed.into_iter().chain(["/home/linuxbrew/.linuxbrew/bin/gh".into()]);
+        let mut candidates = [PathBuf::from("gh")].into_iter().chain(others);
+        candidates.find_map(|it| self.find(&it).ok()?.canonicalize().ok())
+    }
+
     /// The operator's Codex: the chosen one, else `$CODEX_WAKE_CODEX_CMD`, else the `PATH`'s.
     pub fn find_codex(&self, chosen: Option<&Path>) -> Result<PathBuf, Problem> {
         let named = env::var_os("CODEX_WAKE_CODEX_CMD").filter(|value| !value.is_empty());

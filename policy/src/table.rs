@@ -20,6 +20,12 @@ pub enum Role {
     Turns,
     Codex,
     Pane,
+    Dbus,
+    Secret,
+    Gh,
+    Http,
+    Github,
+    Webhook,
 }
 
 /// No process is on both sides: one has Unix sockets, the other the network.
@@ -30,7 +36,7 @@ pub enum Side {
 }
 
 impl Role {
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 16] = [
         Self::Keeper,
         Self::NetworkLauncher,
         Self::Broker,
@@ -41,6 +47,12 @@ impl Role {
         Self::Turns,
         Self::Codex,
         Self::Pane,
+        Self::Dbus,
+        Self::Secret,
+        Self::Gh,
+        Self::Http,
+        Self::Github,
+        Self::Webhook,
     ];
 
     pub fn profile(self) -> &'static Profile {
@@ -55,6 +67,12 @@ impl Role {
             Self::Turns => &profiles::TURNS,
             Self::Codex => &profiles::CODEX,
             Self::Pane => &profiles::PANE,
+            Self::Dbus => &profiles::DBUS,
+            Self::Secret => &profiles::SECRET,
+            Self::Gh => &profiles::GH,
+            Self::Http => &profiles::HTTP,
+            Self::Github => &profiles::GITHUB,
+            Self::Webhook => &profiles::WEBHOOK,
         }
     }
 
@@ -62,7 +80,7 @@ impl Role {
         Self::ALL.into_iter().find(|role| role.profile().name == name)
     }
 
-    /// Every such rule is for Unix sockets.
+    /// They are Unix sockets on the local side, and the network's on the other.
     pub fn opens_sockets(self) -> bool {
         let mut calls = self.profiles().flat_map(|it| it.calls).copied().flatten();
         calls.any(|call| call.number == libc::SYS_socket)
@@ -87,6 +105,12 @@ impl From<Worker> for Role {
             Worker::Turns(_) | Worker::Usage => Self::Turns,
             Worker::Codex(_) | Worker::Headless(_) => Self::Codex,
             Worker::Pane(_) => Self::Pane,
+            Worker::Dbus(_) => Self::Dbus,
+            Worker::Secret(_) => Self::Secret,
+            Worker::Gh(_) => Self::Gh,
+            Worker::Http(..) => Self::Http,
+            Worker::Github(..) => Self::Github,
+            Worker::Webhook(..) => Self::Webhook,
         }
     }
 }
@@ -121,6 +145,17 @@ pub struct Profile {
     pub calls: &'static [&'static [Call]],
     /// No other file can be opened, listed, created, removed or run.
     pub paths: &'static [PathRule],
+    pub ports: Ports,
+}
+
+/// Which TCP and UDP ports Landlock leaves to a role, on a kernel that can tell.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ports {
+    None,
+    /// It may connect to its source's port, and to a name server's.
+    OfItsSource,
+    /// Its children's are not known when it is confined.
+    Any,
 }
 
 #[derive(Debug)]
@@ -143,6 +178,8 @@ pub enum Args {
     Without(u8, i32),
     /// A Unix socket of this type.
     Unix(i32),
+    /// An IPv4 or IPv6 socket of this type.
+    Internet(i32),
 }
 
 #[derive(Debug)]
@@ -177,6 +214,7 @@ pub enum Place {
     GrantedFolders,
     Monitors,
     Grants,
+    Sources,
     Registry,
     Notes,
     Rollouts,
@@ -187,4 +225,11 @@ pub enum Place {
     TmuxFolder,
     /// The `lib` folder beside that one.
     TmuxLibraries,
+    /// The files that hold one source's secrets.
+    Secrets,
+    Gh,
+    GhFolder,
+    GhConfig,
+    /// The socket of the user's session bus.
+    Bus,
 }

@@ -19,6 +19,10 @@ use crate::{Role, confine};
 
 /// The Landlock ABI that keeps signals and abstract sockets within a domain.
 const SCOPES: u8 = 6;
+/// Those that keep TCP to its ports, Unix sockets to their paths, and UDP to its ports.
+const TCP_PORTS: u8 = 4;
+const SOCKET_PATHS: u8 = 9;
+const UDP_PORTS: u8 = 10;
 /// An attempt answers with its exit status, since most roles cannot write.
 const EXIT_REFUSED: i32 = 10;
 const EXIT_FAILED: i32 = 11;
@@ -54,12 +58,26 @@ fn is_allowed(role: Role, probe: Probe, landlock_abi: Option<u8>) -> bool {
         (Role::Content, ReadTree) => true,
         (Role::Turns | Role::Codex | Role::Pane | Role::Keeper, ReadRollout) => true,
         // Dispatchers connect before they confine themselves, to a Codex home granted at any time.
-        (Role::Keeper, ConnectUnixPath | ReadOutside | ListOutside | MakeFolderOutside) => true,
+        (
+            Role::Keeper,
+            ConnectUnixPath | ConnectBus | ReadOutside | ListOutside | MakeFolderOutside,
+        ) => true,
+        (Role::Keeper, ReadOwnSecret | ReadOtherSecret | ReadGhLogin) => true,
         // A tree can be cloned anew.
         (Role::Keeper, WriteBesideTree) => true,
         // It runs tmux, whose socket can be anywhere.
-        (Role::Pane, ConnectUnixPath | Fork | MapCode) => true,
-        (Role::Keeper | Role::Pane, ConnectUnixAbstract) => !has_scopes,
+        (Role::Pane, ConnectUnixPath | ConnectBus | Fork | MapCode) => true,
+        (Role::Secret, ReadOwnSecret) => true,
+        (Role::Gh, ReadGhLogin | ConnectBus | Fork | MapCode) => true,
+        (Role::Gh, ConnectUnixPath) => landlock_abi < Some(SOCKET_PATHS),
+        (
+            Role::Http | Role::Github | Role::NetworkLauncher,
+            ConnectTcp | OpenTcpSocket | OpenUdpSocket,
+        ) => true,
+        (Role::Http | Role::Github, ConnectOtherPort) => landlock_abi < Some(TCP_PORTS),
+        (Role::Http | Role::Github, SendUdp) => landlock_abi < Some(UDP_PORTS),
+        (Role::NetworkLauncher, ConnectOtherPort | Listen | SendUdp) => true,
+        (Role::Keeper | Role::Pane | Role::Gh, ConnectUnixAbstract) => !has_scopes,
         (Role::Keeper | Role::NetworkLauncher, Fork | MapCode) => true,
         (Role::Keeper | Role::NetworkLauncher, Kill) => !has_scopes,
         _ => false,

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use std::{env, fs};
 
 use codex_wake_policy::profiles::EVERY_ROLE;
-use codex_wake_policy::{Args, Call, Place, Role};
+use codex_wake_policy::{Args, Call, Place, Ports, Role};
 
 const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/sandbox.md");
 
@@ -41,6 +41,12 @@ fn words(place: Place) -> String {
         Place::GrantedFolders => "the folders of granted files",
         Place::Monitors => "`~/.local/state/codex-wake/monitors`",
         Place::Grants => "`~/.config/codex-wake/grants.d`",
+        Place::Sources => "`~/.config/codex-wake/sources.d`",
+        Place::Secrets => "the files that hold its source's secrets",
+        Place::Gh => "`gh`",
+        Place::GhFolder => "the folder of `gh`",
+        Place::GhConfig => "`~/.config/gh`",
+        Place::Bus => "the user's session bus",
         Place::Registry => "`~/.config/codex-wake/roots.d`",
         Place::Notes => "`/tmp/codex-wake-<uid>`",
         Place::Rollouts => "`$CODEX_HOME/sessions`",
@@ -60,6 +66,7 @@ fn condition(call: &Call) -> String {
         Args::Any => String::new(),
         Args::OneOf(index, _) => format!("argument {index} is {}", after(2)),
         Args::Without(index, _) => format!("argument {index} lacks {}", after(2)),
+        Args::Internet(_) => format!("`AF_INET` or `AF_INET6`, {}, TCP or UDP", after(1)),
         Args::Unix(_) => format!("`AF_UNIX`, {}", after(1)),
     }
 }
@@ -83,6 +90,15 @@ fn page() -> String {
         if !started.is_empty() {
             write!(page, "\nIt starts {}.\n", started.join(", ")).unwrap();
         }
+        page += match profile.ports {
+            Ports::None => "",
+            Ports::OfItsSource => {
+                "\nIt can connect to its source's port and to port 53 (TCP from Linux 6.7, UDP from 7.2).\n"
+            }
+            Ports::Any => {
+                "\nIt is not held to any ports, as those of its children are not known.\n"
+            }
+        };
         page += match profile.paths {
             [] => "\nIt can open no file.\n",
             _ => "\n| Access | Path | Why |\n|---|---|---|\n",

@@ -2,6 +2,7 @@
 
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::time::UNIX_EPOCH;
 use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
@@ -16,15 +17,58 @@ pub struct FileState {
 impl FileState {
     /// Follows links. `None` means that nothing is there.
     pub fn of(path: &Path) -> io::Result<Option<Self>> {
+        Ok(Fingerprint::of(path)?.map(|it| Self { mtime_ns: it.mtime_ns, size: it.size }))
+    }
+}
+
+/// What `filesystem` compares. The device is left out, as its number can change at a reboot.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Fingerprint {
+    pub inode: u64,
+    /// Tells a file from an earlier one with its inode number, where the file system records it.
+    pub born_ns: Option<i64>,
+    pub size: u64,
+    pub mtime_ns: i64,
+    pub ctime_ns: i64,
+}
+
+impl Fingerprint {
+    /// Follows links. `None` means that nothing is there.
+    pub fn of(path: &Path) -> io::Result<Option<Self>> {
         use io::ErrorKind::{NotADirectory, NotFound};
-        match fs::metadata(path) {
-            Ok(metadata) => Ok(Some(Self {
-                mtime_ns: (metadata.mtime().saturating_mul(1_000_000_000))
-                    .saturating_add(metadata.mtime_nsec()),
-                size: metadata.size(),
-            })),
-            Err(error) if matches!(error.kind(), NotFound | NotADirectory) => Ok(None),
-            Err(error) => Err(error),
+        let metadata = match fs::metadata(path) {
+            Err(error) if matches!(error.kind(), NotFound | NotADirectory) => return Ok(None),
+            result => result?,
+        };
+        let nanos = |seconds: i64, rest| seconds.saturating_mul(1_000_000_000).saturating_add(rest);
+        let age = metadata.created().ok().and_then(|it| it.duration_since(UNIX_EPOCH).ok());
+        Ok(Some(Self {
+            inode: metadata.ino(),
+            born_ns: age.and_then(|it| it.as_nanos().try_into().ok()),
+            size: metadata.size(),
+            mtime_ns: nanos(metadata.mtime(), metadata.mtime_nsec()),
+            ctime_ns: nanos(metadata.ctime(), metadata.ctime_nsec()),
+        }))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FileEvent {
+    /// The path names a file that it did not name before.
+    Created,
+    Exists,
+    /// In any way, which includes going away.
+    Changed,
+}
+
+impl FileEvent {
+    pub fn has_happened(self, before: Option<Fingerprint>, now: Option<Fingerprint>) -> bool {
+        let identity = |it: Fingerprint| (it.inode, it.born_ns);
+        match self {
+            Self::Created => now.is_some() && now.map(identity) != before.map(identity),
+            Self::Exists => now.is_some(),
+            Self::Changed => now != before,
         }
     }
 }

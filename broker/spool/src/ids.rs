@@ -18,7 +18,7 @@ pub struct InvalidId {
 }
 
 macro_rules! identifier {
-    ($name:ident, $expected:literal) => {
+    ($name:ident, $is_valid:expr, $expected:literal) => {
         #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
         #[serde(try_from = "String")]
         pub struct $name(Arc<str>);
@@ -33,7 +33,7 @@ macro_rules! identifier {
             type Err = InvalidId;
 
             fn from_str(text: &str) -> Result<Self, InvalidId> {
-                if is_identifier(text) {
+                if $is_valid(text) {
                     return Ok(Self(text.into()));
                 }
                 Err(InvalidId { text: text.to_owned(), expected: $expected })
@@ -56,8 +56,57 @@ macro_rules! identifier {
     };
 }
 
-identifier!(WakeId, "a wake id");
-identifier!(ThreadId, "a thread id");
+identifier!(WakeId, is_identifier, "a wake id");
+identifier!(ThreadId, is_identifier, "a thread id");
+identifier!(
+    SourceName,
+    is_source_name,
+    "a source name: up to 64 letters, digits, `_`, `.` and `-`"
+);
+
+fn is_source_name(text: &str) -> bool {
+    is_identifier(text) && text.len() <= 64 && !text.contains(':')
+}
+
+/// The name of a variable that holds a secret. A secret typed in its place is never repeated.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct SecretName(String);
+
+impl SecretName {
+    const GH: &str = "GH_CLI";
+
+    /// Stands for the token that `gh` has.
+    pub fn gh() -> Self {
+        Self(Self::GH.to_owned())
+    }
+
+    pub fn is_gh(&self) -> bool {
+        self.0 == Self::GH
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl TryFrom<String> for SecretName {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let is_name = text.len() <= 128
+            && text.starts_with(|c: char| c.is_ascii_uppercase())
+            && text.bytes().all(|it| matches!(it, b'A'..=b'Z' | b'0'..=b'9' | b'_'));
+        let why = "a secret is given by the name of a variable, in capitals, such as CI_TOKEN";
+        is_name.then_some(Self(text)).ok_or(why)
+    }
+}
+
+impl fmt::Display for SecretName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
 
 fn is_identifier(text: &str) -> bool {
     text.len() <= 96

@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 pub mod ack;
+mod arming;
 pub mod cron;
 mod delivery;
 mod dir;
@@ -25,24 +26,26 @@ mod record;
 pub mod request;
 mod root;
 pub mod schedule;
+pub mod source;
 mod store;
 mod target;
 mod terms;
 pub mod text;
 mod time;
 
+pub use arming::Arming;
 pub use delivery::{Delivery, DispatchResult, FollowUp, Outcome, Phase, Route};
 pub use dir::{Dir, SetAside};
 pub use error::{Error, Result};
-pub use identity::{FileState, ProcessIdentity, pid_namespace};
-pub use ids::{InvalidId, ThreadId, WakeId, digest, random_hex};
+pub use identity::{FileEvent, FileState, Fingerprint, ProcessIdentity, pid_namespace};
+pub use ids::{InvalidId, SecretName, SourceName, ThreadId, WakeId, digest, random_hex};
 pub use lock::{Holder, RootLock};
 pub use log_place::LogPlace;
 pub use places::Places;
 pub use predicate::Predicate;
 pub use record::{
-    Arming, EventKind, Hold, Idempotency, Lack, Origin, Rank, Record, SCHEMA_VERSION,
-    SCHEMA_VERSIONS, Status,
+    EventKind, Hold, Idempotency, Lack, Origin, Rank, Record, SCHEMA_VERSION, SCHEMA_VERSIONS,
+    Status,
 };
 pub use root::{Root, is_repository, resolve};
 pub use store::{Lookup, Spool};

@@ -26,3 +26,9 @@ pub const PATTERN_BYTES: usize = 1024;
 pub const LINE_BYTES: usize = 256 << 10;
 /// From the arming of a schedule to its end.
 pub const SCHEDULE_SPAN: Duration = Duration::from_secs(3653 * 86_400);
+/// Sources of one root.
+pub const SOURCES: usize = 256;
+/// The name of a unit, a repository or a branch.
+pub const NAME_BYTES: usize = 255;
+/// Deliveries of one wake that its author may allow.
+pub const ATTEMPTS: u32 = 100;

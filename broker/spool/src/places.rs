@@ -40,6 +40,15 @@ impl Places {
         self.config.join("grants.d")
     }
 
+    pub fn sources(&self) -> PathBuf {
+        self.config.join("sources.d")
+    }
+
+    /// The secrets of sources. Unlike the credentials, they are given to no Codex.
+    pub fn secrets(&self) -> PathBuf {
+        self.config.join("secrets")
+    }
+
     /// One file for each variable that a headless Codex needs.
     pub fn credentials(&self) -> PathBuf {
         self.config.join("credentials")

@@ -7,8 +7,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::job::On;
 use crate::schedule::Schedule;
+use crate::source::{Kind, RunScope, RunsWatch, UnitWatch};
 use crate::text::{note, shown};
-use crate::{FileState, LogPlace, ProcessIdentity, ThreadId, Time};
+use crate::{
+    FileEvent, FileState, Fingerprint, LogPlace, ProcessIdentity, SourceName, ThreadId, Time,
+};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
@@ -55,6 +58,18 @@ pub enum Predicate {
         thread_id: ThreadId,
         registered_rollout_size: u64,
     },
+    Filesystem {
+        path: PathBuf,
+        event: FileEvent,
+        registered: Option<Fingerprint>,
+    },
+    /// Unlike `ProcessDone`, it is met only by an exit of that very process.
+    ProcessExit(ProcessIdentity),
+    UnitState(Box<UnitWatch>),
+    HttpJob {
+        source: SourceName,
+    },
+    GithubRuns(Box<RunsWatch>),
     Schedule(Schedule),
     Any {
         of: Vec<Predicate>,
@@ -65,7 +80,7 @@ pub enum Predicate {
 }
 
 impl Predicate {
-    pub const TYPES: [&str; 10] = [
+    pub const TYPES: [&str; 15] = [
         "not_before",
         "file_exists",
         "file_changed",
@@ -73,6 +88,11 @@ impl Predicate {
         "log_match",
         "job_done",
         "thread_idle",
+        "filesystem",
+        "process_exit",
+        "unit_state",
+        "http_job",
+        "github_runs",
         "schedule",
         "any",
         "all",
@@ -101,6 +121,15 @@ impl Predicate {
     pub fn read_path(&self) -> Option<&Path> {
         match self {
             Self::LogMatch { path, .. } | Self::JobDone { path, .. } => Some(path),
+            _ => None,
+        }
+    }
+
+    pub fn source(&self) -> Option<(Kind, &SourceName)> {
+        match self {
+            Self::UnitState(it) => Some((Kind::SystemdUnit, &it.source)),
+            Self::HttpJob { source } => Some((Kind::HttpJson, source)),
+            Self::GithubRuns(it) => Some((Kind::GithubCi, &it.source)),
             _ => None,
         }
     }
@@ -143,9 +172,29 @@ impl fmt::Display for Predicate {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::NotBefore { due_at, .. } => write!(f, "it is {due_at}"),
-            Self::FileExists { path } => write!(f, "{} exists", shown(path)),
-            Self::FileChanged { path, .. } => write!(f, "{} changes", shown(path)),
-            Self::ProcessDone { pid, .. } => write!(f, "process {pid} exits"),
+            Self::FileExists { path } | Self::Filesystem { path, event: FileEvent::Exists, .. } => {
+                write!(f, "{} exists", shown(path))
+            }
+            Self::Filesystem { path, event: FileEvent::Created, .. } => {
+                write!(f, "{} is created", shown(path))
+            }
+            Self::FileChanged { path, .. } | Self::Filesystem { path, .. } => {
+                write!(f, "{} changes", shown(path))
+            }
+            Self::ProcessDone { pid, .. } | Self::ProcessExit(ProcessIdentity { pid, .. }) => {
+                write!(f, "process {pid} exits")
+            }
+            Self::UnitState(it) => write!(f, "{} becomes {}", note(&it.unit), it.state),
+            Self::HttpJob { source } => write!(f, "the job of {source} ends"),
+            Self::GithubRuns(it) => {
+                match it.scope {
+                    RunScope::Commit { .. } => write!(f, "all runs of {} end", it.subject())?,
+                    RunScope::Branch { .. } => write!(f, "a run of {} ends", it.subject())?,
+                }
+                it.conclusions.iter().enumerate().try_for_each(|(index, conclusion)| {
+                    write!(f, " {} {conclusion}", if index == 0 { "in" } else { "or" })
+                })
+            }
             Self::LogMatch { path, pattern, .. } if f.alternate() => {
                 write!(f, "a line of {} matches `{}`", shown(path), note(pattern))
             }

@@ -1,5 +1,6 @@
 //! The wake record.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
@@ -8,9 +9,10 @@ use serde_json::{Value, json};
 
 use crate::json::{Kept, Raw, Unknown};
 use crate::schedule::{Tick, Ticks};
+use crate::source::Baseline;
 use crate::{
-    Deadline, Delivery, DispatchResult, Finding, FollowUp, GoalPause, Phase, Predicate, Route,
-    Target, Time, WakeId, limits,
+    Arming, Deadline, Delivery, DispatchResult, Finding, FollowUp, GoalPause, Phase, Predicate,
+    Route, Target, Time, WakeId, limits,
 };
 
 pub const SCHEMA_VERSION: u64 = 1;
@@ -55,6 +57,9 @@ pub struct Record {
     pub tick: Option<Tick>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub findings: Vec<Finding>,
+    /// By the number of the part.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub baselines: BTreeMap<u8, Baseline>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub holds: Vec<Hold>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -204,6 +209,7 @@ pub enum EventKind {
     Held,
     Released,
     Delayed,
+    BaselineTaken,
     PartSettled,
     Ticked,
     GoalChanged,
@@ -220,71 +226,6 @@ pub enum EventKind {
     Cancelled,
     Withdrawn,
     Archived,
-}
-
-/// All that the author of a new wake chooses.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Arming {
-    pub id: WakeId,
-    pub created_at: Time,
-    pub created_at_ms: Option<i64>,
-    pub cwd: PathBuf,
-    pub target: Target,
-    pub predicate: Predicate,
-    pub prompt: String,
-    pub idempotency: Option<Idempotency>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub deadline: Option<Deadline>,
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub pause_goal: bool,
-}
-
-impl Arming {
-    pub fn new(
-        id: WakeId,
-        now: Time,
-        cwd: PathBuf,
-        target: Target,
-        predicate: Predicate,
-        prompt: String,
-    ) -> Self {
-        let (created_at, created_at_ms) = (now, Some(now.millis()));
-        let (idempotency, deadline, pause_goal) = (None, None, false);
-        Self {
-            id,
-            created_at,
-            created_at_ms,
-            cwd,
-            target,
-            predicate,
-            prompt,
-            idempotency,
-            deadline,
-            pause_goal,
-        }
-    }
-
-    /// The limits that hold whoever arms a wake, and however.
-    pub fn check(&self) -> Result<(), String> {
-        let key_bytes = self.idempotency.as_ref().map(|it| it.key.len());
-        if self.prompt.trim().is_empty() {
-            Err("the prompt is empty; put it after `--`".to_owned())
-        } else if self.prompt.len() > limits::PROMPT_BYTES {
-            Err(format!(
-                "the prompt has {} bytes, and the limit is {}; put the details in a file and name it",
-                self.prompt.len(),
-                limits::PROMPT_BYTES
-            ))
-        } else if key_bytes.is_some_and(|bytes| !(1..=limits::KEY_BYTES).contains(&bytes)) {
-            Err(format!("an idempotency key has 1 to {} bytes", limits::KEY_BYTES))
-        } else if self.idempotency.as_ref().is_some_and(|it| !it.other.is_empty())
-            || self.deadline.as_ref().is_some_and(|it| !it.other.is_empty())
-        {
-            Err("the request has fields that this version does not know".to_owned())
-        } else {
-            Ok(())
-        }
-    }
 }
 
 impl Record {
@@ -308,7 +249,7 @@ impl Record {
             prompt: arming.prompt,
             status: Status::Pending,
             attempts: 0,
-            max_attempts: 3,
+            max_attempts: arming.max_attempts.unwrap_or(3),
             ack_timeout_seconds: 30.into(),
             events: Vec::new(),
             revision: 0,
@@ -320,6 +261,7 @@ impl Record {
             ticks: None,
             tick: None,
             findings: Vec::new(),
+            baselines: BTreeMap::new(),
             holds: Vec::new(),
             delivery: None,
             dispatch_result: None,
@@ -438,6 +380,11 @@ impl Record {
         Some(self.open_parts().filter_map(due_at).min()?.max(self.next_attempt_at))
     }
 
+    /// To the millisecond, where its first event has that.
+    pub fn armed_at(&self) -> Time {
+        self.created_at.refined(self.events.first().and_then(|it| it.value()["at_ms"].as_i64()))
+    }
+
     pub fn deadline_at(&self) -> Option<Time> {
         self.deadline.as_ref()?.at()
     }
@@ -471,7 +418,9 @@ impl Record {
     /// What keeps this wake from going on, if anything does.
     pub fn obstacle(&self) -> Option<String> {
         let note = self.delivery.as_ref().and_then(|it| it.note.clone());
-        if self.is_foreign() && self.status.is_active() {
+        if self.status == Status::Pending && self.predicate.is_labelled("type", "signal") {
+            Some("written by the Python tool, and left to it; `codex-wake import` makes a copy that is served".into())
+        } else if self.is_foreign() && self.status.is_active() {
             Some("written by another version of codex-wake, and left to it; arm it again".into())
         } else if !self.holds.is_empty() {
             let reasons: Vec<_> = self.holds.iter().map(|it| it.reason.as_str()).collect();

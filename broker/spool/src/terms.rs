@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use crate::Time;
 use crate::job::JobResult;
 use crate::json::{Kept, Unknown};
+use crate::source::Evidence;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Deadline {
@@ -67,6 +68,9 @@ pub struct Finding {
     pub part: u8,
     /// If not, it never will be.
     pub met: bool,
+    /// Whether it was met cannot be told. That ends the wait, whatever other parts there are.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unknown: bool,
     pub at: Time,
     /// In our own words.
     pub summary: String,
@@ -74,6 +78,8 @@ pub struct Finding {
     pub line: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub job: Option<Kept<JobResult>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub evidence: Option<Kept<Evidence>>,
     #[serde(flatten)]
     pub other: Unknown,
 }

@@ -1,26 +1,12 @@
 //! From what is seen of a condition's parts to the firing of its wake.
 
-use ipc::process::Departure;
-use ipc::turns::Rest;
-use spool::job::JobResult;
+use spool::source::Baseline;
 use spool::text::note;
-use spool::{EventKind, Finding, OnExpiry, Predicate, Record, Status, Time};
+use spool::{EventKind, OnExpiry, Predicate, Record, Status, Time};
 
 use super::duty::{check, receipt_watch};
+use super::finding::{Sighting, finding};
 use super::{expire, fail, set_phase};
-
-/// What an observer saw of one part.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Sighting {
-    Met,
-    Departure(Departure),
-    Line(String),
-    /// `None` if the job is lost.
-    Job(Option<JobResult>),
-    Rest(Rest),
-    /// Why the part can never be observed.
-    Impossible(String),
-}
 
 pub fn tick(record: &mut Record, now: Time) {
     if let Err(why) = check(record) {
@@ -49,17 +35,19 @@ pub fn sight(record: &mut Record, part: u8, sighting: Sighting, now: Time) {
     };
     let is_simple =
         !matches!(record.predicate.get(), Ok(Predicate::Any { .. } | Predicate::All { .. }));
-    if let (true, Sighting::Impossible(why)) = (is_simple, &sighting) {
+    let finding = finding(part, &predicate, sighting.clone(), now);
+    if let (true, Sighting::Impossible(why)) = (is_simple && !finding.unknown, &sighting) {
         return fail(record, why, now);
     }
-    let finding = finding(part, &predicate, sighting, now);
-    let summary = finding.summary.clone();
+    let (summary, is_unknown) = (finding.summary.clone(), finding.unknown);
     let is_unwanted = is_simple && !finding.met;
     // The event says all there is to say of the simple kinds.
     if !(is_simple && predicate.is_in_version_1()) {
         record.findings.push(finding);
     }
-    if is_unwanted {
+    if is_unknown {
+        fire(record, &format!("Outcome unknown: {summary}"), now);
+    } else if is_unwanted {
         expire(record, &format!("Not needed: {summary}"), now);
     } else if !is_simple && !is_settled(record) || receipt_watch(record).is_some() {
         record.last_error = None;
@@ -69,42 +57,6 @@ pub fn sight(record: &mut Record, part: u8, sighting: Sighting, now: Time) {
     } else {
         fire_on_findings(record, now);
     }
-}
-
-fn finding(part: u8, predicate: &Predicate, sighting: Sighting, now: Time) -> Finding {
-    let late = predicate.due_at().map_or(0, |due| now.since(due).as_secs());
-    let remarked = |remark: &str| format!("{predicate} ({remark})");
-    let (mut line, mut job, mut met) = (None, None, true);
-    let summary = match sighting {
-        Sighting::Met if late > 1 => remarked(&format!("{late} s late")),
-        Sighting::Met | Sighting::Departure(Departure::Exited) => predicate.to_string(),
-        Sighting::Departure(Departure::PidReused) => {
-            remarked("its pid now belongs to another process")
-        }
-        Sighting::Departure(Departure::Rebooted) => remarked("the machine has restarted"),
-        Sighting::Line(text) => {
-            line = Some(text.chars().take(2 * spool::limits::NOTE_CHARS).collect());
-            predicate.to_string()
-        }
-        Sighting::Job(None) => {
-            "the job is lost: its runner was killed, or the machine has restarted".to_owned()
-        }
-        Sighting::Job(Some(result)) => {
-            met = !matches!(predicate, Predicate::JobDone { on, .. } if !result.is_wanted(*on));
-            let summary = format!("the job {result}");
-            job = Some(result.bounded().into());
-            summary
-        }
-        Sighting::Rest(Rest::FinishedTurn) => remarked("it has finished its turn"),
-        Sighting::Rest(Rest::WasIdle) => remarked("it is idle"),
-        Sighting::Rest(Rest::AwaitsApproval) => remarked("it waits for an approval"),
-        Sighting::Rest(Rest::Gone) => remarked("it is gone: no Codex has it open"),
-        Sighting::Impossible(why) => {
-            met = false;
-            remarked(&why)
-        }
-    };
-    Finding { part, met, at: now, summary: note(&summary), line, job, other: Default::default() }
 }
 
 /// Nothing that is still to be seen could change whether it fires.
@@ -154,8 +106,27 @@ pub fn fire(record: &mut Record, why: &str, now: Time) {
     record.log(EventKind::PredicateMatched, &note(why), now);
 }
 
+/// The first state counts, and then the first that is not the one which the part waits for.
+pub fn baseline(record: &mut Record, part: u8, seen: Baseline, now: Time) {
+    let Some((_, Predicate::UnitState(watch))) = record.open_parts().find(|it| it.0 == part) else {
+        return;
+    };
+    let seen = Baseline { state: note(&seen.state), ..seen };
+    let is_target = |it: &Baseline| it.state == watch.state.to_string();
+    if record.baselines.get(&part).is_none_or(|it| is_target(it) && !is_target(&seen)) {
+        let message = format!("{} is {}", note(&watch.unit), seen.state);
+        record.baselines.insert(part, seen);
+        record.log(EventKind::BaselineTaken, &message, now);
+    }
+}
+
+/// A record's `last_error` while its condition cannot be observed.
+pub fn obstruction(why: &str) -> String {
+    format!("its condition cannot be checked for now: {}", note(why))
+}
+
 pub fn obstruct(record: &mut Record, why: Option<String>, now: Time) {
-    let why = why.map(|why| format!("its condition cannot be checked for now: {}", note(&why)));
+    let why = why.as_deref().map(obstruction);
     if why != record.last_error {
         let message = why.as_deref().unwrap_or("Its condition can be checked again");
         record.log(EventKind::Delayed, message, now);

@@ -4,9 +4,12 @@ use std::path::{Path, PathBuf};
 
 use ipc::chore::Work;
 use ipc::content::Sought;
-use ipc::files::FileWatch;
+use ipc::files::{FileWatch, Until};
+use ipc::process::ProcessWatch;
+use ipc::source;
 use ipc::turns::TurnWatch;
-use spool::limits::{PARTS, PATH_BYTES, PATTERN_BYTES};
+use spool::limits::{NAME_BYTES, PARTS, PATH_BYTES, PATTERN_BYTES};
+use spool::source::{Conclusion, RunScope};
 use spool::{FileState, GoalState, Predicate, ProcessIdentity, Record, Status, ThreadId, Time};
 
 use super::condition::is_settled;
@@ -28,7 +31,8 @@ pub enum Slot {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Duty {
     File(FileWatch),
-    Process(ProcessIdentity),
+    Process(ProcessWatch),
+    Source(source::Sought),
     Content(PathBuf, Sought),
     Turns(TurnWatch),
     Chore(ThreadId, Work),
@@ -50,7 +54,12 @@ pub fn duties(record: &Record, now: Time) -> Vec<(Slot, Duty)> {
     }
     let mut has_job = false;
     for (part, predicate) in record.open_parts() {
-        duties.extend(watch(record, predicate).ok().flatten().map(|it| (Slot::Part(part), it)));
+        let mut duty = watch(record, predicate).ok().flatten();
+        if let Some(Duty::Source(source::Sought::Unit(_, baseline))) = &mut duty {
+            *baseline =
+                record.baselines.get(&part).filter(|it| it.state.len() <= NAME_BYTES).cloned();
+        }
+        duties.extend(duty.map(|it| (Slot::Part(part), it)));
         match predicate {
             Predicate::ThreadIdle { thread_id, .. } => {
                 duties.push((
@@ -111,8 +120,8 @@ pub(super) fn check(record: &Record) -> Result<(), &str> {
 
 /// `None` for a part that only needs the clock.
 fn watch(record: &Record, part: &Predicate) -> Result<Option<Duty>, &'static str> {
-    let file = |path: &Path, unlike| {
-        Ok(Duty::File(FileWatch { path: watched_path(&record.cwd, path)?, unlike }))
+    let file = |path: &Path, until| {
+        Ok(Duty::File(FileWatch { path: watched_path(&record.cwd, path)?, until }))
     };
     let content = |path: &Path, sought| match path.is_absolute() {
         true => Ok(Duty::Content(watched_path(&record.cwd, path)?, sought)),
@@ -121,29 +130,47 @@ fn watch(record: &Record, part: &Predicate) -> Result<Option<Duty>, &'static str
     let duty = match part {
         Predicate::NotBefore { .. } => return Ok(None),
         Predicate::FileExists { path }
-        | Predicate::FileChanged { path, registered_exists: false, .. } => file(path, None),
+        | Predicate::FileChanged { path, registered_exists: false, .. } => {
+            file(path, Until::Unlike(None))
+        }
         &Predicate::FileChanged {
             ref path,
             registered_mtime_ns: Some(mtime_ns),
             registered_size: Some(size),
             ..
-        } => file(path, Some(FileState { mtime_ns, size })),
-        Predicate::FileChanged { .. } => Err("the file's earlier time or size is missing"),
-        Predicate::ProcessDone { pid: ..=0, .. } => Err("the pid is not above 0"),
-        Predicate::ProcessDone { registered_boot_id: Some(id), .. } if id.len() > 64 => {
-            Err("the boot id is too long")
+        } => file(path, Until::Unlike(Some(FileState { mtime_ns, size }))),
+        Predicate::Filesystem { path, event, registered } => {
+            file(path, Until::Event(*event, registered.map(Box::new)))
         }
+        Predicate::FileChanged { .. } => Err("the file's earlier time or size is missing"),
+        Predicate::ProcessExit(identity) => process(identity.clone(), true),
         Predicate::ProcessDone {
             pid,
             registered_start_time_ticks,
             registered_boot_id,
             registered_pid_namespace,
-        } => Ok(Duty::Process(ProcessIdentity {
-            pid: *pid,
-            start_ticks: *registered_start_time_ticks,
-            boot_id: registered_boot_id.clone(),
-            pid_namespace: *registered_pid_namespace,
-        })),
+        } => process(
+            ProcessIdentity {
+                pid: *pid,
+                start_ticks: *registered_start_time_ticks,
+                boot_id: registered_boot_id.clone(),
+                pid_namespace: *registered_pid_namespace,
+            },
+            false,
+        ),
+        Predicate::UnitState(it) => {
+            check_names(&[&it.unit, &it.registered_boot_id])?;
+            Ok(Duty::Source(source::Sought::Unit((**it).clone(), None)))
+        }
+        Predicate::HttpJob { .. } => Ok(Duty::Source(source::Sought::Job)),
+        Predicate::GithubRuns(it) if it.conclusions.len() > Conclusion::WORDS.len() => {
+            Err("it has too many conclusions")
+        }
+        Predicate::GithubRuns(it) => {
+            let (RunScope::Commit { sha: name, .. } | RunScope::Branch { name }) = &it.scope;
+            check_names(&[&it.repository, name])?;
+            Ok(Duty::Source(source::Sought::Runs((**it).clone())))
+        }
         Predicate::LogMatch { pattern, registered, .. }
             if pattern.len() > PATTERN_BYTES || registered.mark.len() > 64 =>
         {
@@ -162,6 +189,22 @@ fn watch(record: &Record, part: &Predicate) -> Result<Option<Duty>, &'static str
         }
     };
     duty.map(Some)
+}
+
+fn process(identity: ProcessIdentity, is_exact: bool) -> Result<Duty, &'static str> {
+    match (identity.pid, &identity.boot_id, identity.start_ticks) {
+        (..=0, ..) => Err("the pid is not above 0"),
+        (_, Some(id), _) if id.len() > 64 => Err("the boot id is too long"),
+        (_, None, _) | (.., None) if is_exact => {
+            Err("the process's boot id or start time is missing")
+        }
+        _ => Ok(Duty::Process(ProcessWatch { identity, is_exact })),
+    }
+}
+
+fn check_names(names: &[&str]) -> Result<(), &'static str> {
+    let is_usable = names.iter().all(|it| (1..=NAME_BYTES).contains(&it.len()));
+    is_usable.then_some(()).ok_or("a name in it is empty or too long")
 }
 
 fn watched_path(cwd: &Path, path: &Path) -> Result<PathBuf, &'static str> {

@@ -1,6 +1,7 @@
 //! Keeps what workers do for a wake in step with what it needs of them.
 
 use std::path::Path;
+use std::rc::Rc;
 
 use ipc::Ticket;
 use ipc::chore::{Chore, Work};
@@ -8,6 +9,7 @@ use ipc::codex::CodexTask;
 use ipc::content::ContentWatch;
 use ipc::launch::Worker;
 use spool::Record;
+use spool::source::SourceId;
 
 use super::observe::{Subject, Watch};
 use super::{Broker, Key, dispatch};
@@ -18,6 +20,9 @@ use crate::machine::{Duty, Slot};
 pub enum Given {
     Watch(Watch),
     Chore(Box<(Worker, Ticket)>),
+    Feed(Box<(SourceId, Ticket)>),
+    /// Why no source may observe the part. It is given again when the sources change.
+    Unserved(Rc<String>),
 }
 
 pub type Duties = Box<[(Slot, Given)]>;
@@ -37,6 +42,7 @@ impl Broker {
                 kept.extend(self.give(key, record, slot, duty).map(|given| (slot, given)));
             }
         }
+        self.explain_sources(key, record, &kept);
         kept.into()
     }
 
@@ -46,6 +52,7 @@ impl Broker {
         Some(Given::Watch(match duty {
             Duty::File(watch) => self.observers.watch_file(subject, watch),
             Duty::Process(process) => self.observers.watch_process(subject, process),
+            Duty::Source(sought) => return self.give_to_feed(key, record, slot, sought),
             Duty::Content(path, sought) => {
                 let within = Path::to_owned(self.authority(key).readable_around(&path));
                 let poll_every = self.settings.poll_interval;
@@ -76,7 +83,19 @@ impl Broker {
         match given {
             Given::Watch(watch) => self.observers.stop(watch),
             Given::Chore(chore) => self.dispatchers.of(chore.0).link.stop(chore.1),
+            Given::Feed(task) => self.feeds.stop(task.0, task.1),
+            Given::Unserved(_) => {}
         }
+    }
+
+    /// Whether each of the wake's observers has had a first look. A slow source holds up no other.
+    pub(super) fn is_seen(&self, key: &Key) -> bool {
+        let entry = self.sites[key.site].wakes.get(&key.id);
+        entry.into_iter().flat_map(|it| &it.duties).all(|(_, given)| match given {
+            Given::Feed(task) => self.feeds.has_looked(task.0),
+            Given::Unserved(_) => true,
+            Given::Watch(_) | Given::Chore(_) => self.observers.is_settled(),
+        })
     }
 
     fn take_duties(&mut self, key: &Key) -> Vec<(Slot, Given)> {

@@ -20,6 +20,9 @@ use crate::backoff::Backoff;
 /// How long a worker may be silent while it owes an answer.
 const PATIENCE: Duration = Duration::from_secs(10);
 
+/// A source's worker answers between two requests, each of which can take a minute and a lookup.
+const PATIENCE_WITH_SOURCES: Duration = Duration::from_secs(300);
+
 pub struct Launchers {
     pub local: LauncherLink,
     pub network: LauncherLink,
@@ -31,15 +34,28 @@ impl Launchers {
         let _ = self.local.send(&ToLauncher::Ready);
     }
 
-    fn launch<Task, Report>(&self, worker: Worker) -> Result<WorkerLink<Task, Report>, Fatal> {
-        let launcher = match Role::from(worker).profile().side {
+    fn of(&self, worker: Worker) -> &LauncherLink {
+        match Role::from(worker).profile().side {
             Side::Local => &self.local,
             Side::Network => &self.network,
-        };
-        launcher.send(&ToLauncher::Start(worker))?;
+        }
+    }
+
+    fn launch<Task, Report>(&self, worker: Worker) -> Result<WorkerLink<Task, Report>, Fatal> {
+        let launcher = self.of(worker);
+        launcher.send(&ToLauncher::Start(worker)).map_err(|_| {
+            "its launcher has been killed; a person can restart the daemon with `codex-wake supervisor stop` and `start`"
+        })?;
         let (launched, link) = launcher.receive_with()?;
         launched?;
         Ok(link.ok_or("the launcher sent no link")?.into())
+    }
+}
+
+fn patience(worker: Worker) -> Duration {
+    match worker {
+        Worker::Dbus(_) | Worker::Http(..) | Worker::Github(..) => PATIENCE_WITH_SOURCES,
+        _ => PATIENCE,
     }
 }
 
@@ -203,7 +219,7 @@ impl<Task: Clone + Serialize, Report: DeserializeOwned, Subject: Clone>
             && running.channel.try_send(&ToWorker::Ping)?
         {
             running.owes_ping = false;
-            running.answer_by = Some(Instant::now() + PATIENCE);
+            running.answer_by = Some(Instant::now() + patience(self.worker));
         }
         Ok(())
     }
@@ -230,7 +246,8 @@ impl<Task: Clone + Serialize, Report: DeserializeOwned, Subject: Clone>
             // With no subject, the report has crossed our `Stop`.
             Some(FromWorker::Report(ticket, report)) => {
                 Ok(self.subjects.get(&ticket).map(|subject| {
-                    running.answer_by = running.answer_by.map(|_| Instant::now() + PATIENCE);
+                    running.answer_by =
+                        running.answer_by.map(|_| Instant::now() + patience(self.worker));
                     Heard::Report(ticket, subject.clone(), report)
                 }))
             }
@@ -254,6 +271,12 @@ impl<Task: Clone + Serialize, Report: DeserializeOwned, Subject: Clone>
             self.running = None;
             self.stops.clear();
         }
+    }
+
+    /// For a worker that may be too busy to notice that its link has closed.
+    pub fn end(self, launchers: &Launchers) {
+        // If the launcher has ended, so have its workers.
+        let _ = launchers.of(self.worker).send(&ToLauncher::End(self.worker));
     }
 
     /// Gives up the tasks that wait for a worker which cannot be started.

@@ -5,14 +5,14 @@ use std::time::{Duration, Instant};
 
 use ipc::Ticket;
 use ipc::content::{ContentReport, ContentWatch};
-use ipc::files::{FileWatch, FilesReport, PollReport, PolledWatch};
+use ipc::files::{FileWatch, FilesReport, Met, PollReport, PolledWatch};
 use ipc::launch::{Home, Worker};
-use ipc::process::ProcessReport;
+use ipc::process::{ProcessReport, ProcessWatch};
 use ipc::turns::{Limited, TurnReport, TurnWatch};
 use nix::poll::PollFd;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use spool::{ProcessIdentity, Time};
+use spool::Time;
 
 use super::duties::Given;
 use super::link::{Heard, Launchers, Link};
@@ -46,10 +46,16 @@ enum Word {
     Limited(Limited),
 }
 
+impl From<Met> for Word {
+    fn from(how: Met) -> Self {
+        Self::Sighting(if how == Met::Gone { Sighting::FileGone } else { Sighting::Met })
+    }
+}
+
 impl From<FilesReport> for Word {
     fn from(report: FilesReport) -> Self {
         match report {
-            FilesReport::Met => Self::Sighting(Sighting::Met),
+            FilesReport::Met(how) => how.into(),
             FilesReport::NeedsPolling => Self::NeedsPolling,
         }
     }
@@ -58,7 +64,7 @@ impl From<FilesReport> for Word {
 impl From<PollReport> for Word {
     fn from(report: PollReport) -> Self {
         match report {
-            PollReport::Met => Self::Sighting(Sighting::Met),
+            PollReport::Met(how) => how.into(),
             PollReport::Obstructed(why) => Self::Obstructed(why),
         }
     }
@@ -155,7 +161,7 @@ where
 pub struct Observers {
     files: Link<FileWatch, FilesReport, Subject>,
     poll: Link<PolledWatch, PollReport, Subject>,
-    proc: Link<ProcessIdentity, ProcessReport, Subject>,
+    proc: Link<ProcessWatch, ProcessReport, Subject>,
     content: Link<ContentWatch, ContentReport, Subject>,
     usage: Link<(), Limited, Subject>,
     turns: Vec<Link<TurnWatch, TurnReport, Subject>>,
@@ -216,7 +222,7 @@ impl Observers {
         Watch(POLL, self.poll.start(subject, PolledWatch { watch, every }))
     }
 
-    pub fn watch_process(&mut self, subject: Subject, process: ProcessIdentity) -> Watch {
+    pub fn watch_process(&mut self, subject: Subject, process: ProcessWatch) -> Watch {
         Watch(PROC, self.proc.start(subject, process))
     }
 

@@ -34,9 +34,9 @@ impl Broker {
                         .grants
                         .codex_home(*home, &self.settings.places)
                         .map(Places::control_socket);
-                    dispatcher.socket = socket.map(|path| FileWatch {
-                        unlike: FileState::of(&path).ok().flatten(),
-                        path,
+                    dispatcher.socket = socket.map(|path| {
+                        let state = FileState::of(&path).ok().flatten();
+                        FileWatch::unlike(path, state)
                     });
                 }
                 // Its lease is what keeps our own app-server running.

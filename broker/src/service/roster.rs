@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use ipc::files::FileWatch;
 use ipc::launch::Settings;
 use policy::registry::{Registry, claimed_worktrees};
+use policy::sources::Lineage;
 use spool::drop_folder::{self, Notes};
 use spool::health::{self, Health, Mode, Source};
 use spool::text::shown;
@@ -33,6 +34,8 @@ pub struct Roster {
 
 struct Dormant {
     root: Root,
+    /// Found out early, as a confined broker may not read a worktree's main checkout.
+    lineage: Lineage,
     backoff: Backoff,
     problem: Option<String>,
     /// Its tree is missing, and only a new broker could enter one that appears.
@@ -42,6 +45,7 @@ struct Dormant {
 impl Dormant {
     fn new(root: Root) -> Self {
         Self {
+            lineage: Lineage::of(&root),
             root,
             backoff: Backoff::up_to(Duration::from_secs(10)),
             problem: None,
@@ -149,7 +153,7 @@ impl Broker {
                 continue;
             }
             let opened = match self.roster.reaches(it.root.tree()) {
-                true => Site::open(&it.root, &self.settings.places),
+                true => Site::open(&it.root, it.lineage.clone(), &self.settings.places),
                 false => Err(Unavailable::Gone),
             };
             match opened {
@@ -185,7 +189,7 @@ impl Broker {
                 it.is_gone = true;
                 // A clone is refused if we have put anything into its folder first.
                 for path in [it.root.tree().join(".git/HEAD"), it.root.path().to_owned()] {
-                    self.observers.watch_file(Subject::Tree, FileWatch { path, unlike: None });
+                    self.observers.watch_file(Subject::Tree, FileWatch::unlike(path, None));
                 }
             }
             _ => {}

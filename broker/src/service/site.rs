@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use ipc::Ticket;
+use policy::sources::Lineage;
 use spool::{
     Dir, Holder, Lookup, Places, Record, Root, RootLock, Spool, Status, Time, WakeId, health,
 };
@@ -34,6 +35,7 @@ pub struct Site {
     pub tree: Dir,
     pub spool: Spool,
     pub lock: RootLock,
+    pub lineage: Lineage,
     pub wakes: HashMap<WakeId, Entry>,
     packer: Packer,
     /// While a scan is being taken up: every wake with a file outside `pending/`. The others need
@@ -83,7 +85,7 @@ pub struct Underway {
 }
 
 impl Site {
-    pub fn open(root: &Root, places: &Places) -> Result<Self, Unavailable> {
+    pub fn open(root: &Root, lineage: Lineage, places: &Places) -> Result<Self, Unavailable> {
         let tree = match Dir::open(root.tree()) {
             Err(_) if !root.tree().exists() => return Err(Unavailable::Gone),
             result => result?,
@@ -96,6 +98,7 @@ impl Site {
             tree,
             lock: take_lock(root)?,
             spool,
+            lineage,
             wakes: HashMap::new(),
             packer: Packer::default(),
             not_just_pending: None,

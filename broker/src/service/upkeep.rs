@@ -105,6 +105,7 @@ impl Broker {
         let site = &self.sites[site];
         self.declare(site.root(), &site.lock)?;
         info!(root = shown(site.root().path()), wakes = site.wakes.len(), "ready");
+        self.start_listeners();
         Ok(())
     }
 
@@ -199,6 +200,9 @@ impl Broker {
         let earlier = std::mem::replace(&mut self.grants, Grants::load(&self.settings.places));
         if !earlier.readable().eq(self.grants.readable()) {
             self.observers.renew_content_observer();
+        }
+        if earlier.limits.network_without_landlock != self.grants.limits.network_without_landlock {
+            self.reopen_sources(|_| true);
         }
         for error in &self.grants.unusable {
             warn!("{error}; it grants nothing");

@@ -32,6 +32,7 @@ pub enum Completeness {
 #[derive(Clone, Debug)]
 pub enum Folder {
     Grants,
+    Sources,
     Registry,
     Monitors,
     Notes,
@@ -56,6 +57,7 @@ impl Watcher {
         let folders = HashMap::new();
         let mut watcher = Self { inotify, folders };
         watcher.watch(&places.grants(), Folder::Grants)?;
+        watcher.watch(&places.sources(), Folder::Sources)?;
         watcher.watch(&places.monitors(), Folder::Monitors)?;
         if is_supervisor {
             watcher.watch(&places.registry, Folder::Registry)?;
@@ -73,7 +75,9 @@ impl Watcher {
             Folder::Frame(_) => Mask::IN_MOVED_TO | LEFT,
             Folder::Acks(_) | Folder::Inbox(_) => ARRIVED,
             Folder::Monitors => Mask::IN_MOVED_TO | Mask::IN_CLOSE_WRITE,
-            Folder::Grants | Folder::Registry | Folder::Records(..) => ARRIVED | LEFT,
+            Folder::Grants | Folder::Sources | Folder::Registry | Folder::Records(..) => {
+                ARRIVED | LEFT
+            }
         };
         let mask = events
             | Mask::IN_DELETE_SELF
@@ -105,6 +109,7 @@ impl Broker {
         for event in self.watcher.inotify.read_events()? {
             if event.mask.contains(Mask::IN_Q_OVERFLOW) {
                 self.reload_grants();
+                self.reload_sources();
                 self.agenda.extend((0..self.sites.len()).map(Job::Scan));
                 self.sites.iter_mut().for_each(|site| site.repair_in(QUIET_BEFORE_REPAIR));
             } else if let Some(folder) = self.watcher.folders.get(&event.wd).cloned() {
@@ -128,7 +133,11 @@ impl Broker {
 
     fn folder_left(&mut self, folder: Folder) {
         match folder {
-            Folder::Grants | Folder::Registry | Folder::Monitors | Folder::Notes => {
+            Folder::Grants
+            | Folder::Sources
+            | Folder::Registry
+            | Folder::Monitors
+            | Folder::Notes => {
                 self.restart = Some("one of our own folders has been removed".to_owned());
             }
             Folder::Inbox(Inbox { site, drop_dir: Some(dir) }) => self.open_drop_folder(site, &dir),
@@ -142,6 +151,7 @@ impl Broker {
 
     fn notice(&mut self, folder: Folder, event: &InotifyEvent) {
         let name = event.name.as_deref().unwrap_or(OsStr::new(""));
+        let is_json = name.as_encoded_bytes().ends_with(b".json");
         let has_left = event.mask.intersects(LEFT);
         let completeness = if event.mask.contains(Mask::IN_CREATE) {
             Completeness::JustCreated
@@ -149,7 +159,8 @@ impl Broker {
             Completeness::Complete
         };
         match folder {
-            Folder::Grants if name.as_encoded_bytes().ends_with(b".json") => self.reload_grants(),
+            Folder::Grants if is_json => self.reload_grants(),
+            Folder::Sources if is_json => self.reload_sources(),
             Folder::Notes => {
                 if let Some(dir) = Notes::open().ok().and_then(|notes| notes.read(name)) {
                     self.restart = self.heed_note(&dir).or(self.restart.take());
@@ -200,7 +211,7 @@ impl Broker {
             Folder::Inbox(inbox) if request::is_request(name) => {
                 self.agenda.push_back(Job::Request(inbox, name.to_owned(), completeness));
             }
-            Folder::Grants | Folder::Registry | Folder::Inbox(_) => {}
+            Folder::Grants | Folder::Sources | Folder::Registry | Folder::Inbox(_) => {}
         }
     }
 }

@@ -53,9 +53,19 @@ pub fn wait_for_goal(context: &Context, found: &mut Found) {
             && it.holds.is_empty()
             && matches!(state, Some(GoalState::Wanted | GoalState::Pausing))
     };
+    wait_while(context, found, GOAL_PATIENCE, is_under_way);
+}
+
+/// Leaves `found` as the wake is by then.
+pub fn wait_while(
+    context: &Context,
+    found: &mut Found,
+    patience: Duration,
+    is_under_way: impl Fn(&Record) -> bool,
+) {
     if is_under_way(&found.record) {
         let now = || listing::try_find(context, &found.record.id).ok().flatten();
-        wait_until(GOAL_PATIENCE, || now().is_none_or(|it| !is_under_way(&it.record)));
+        wait_until(patience, || now().is_none_or(|it| !is_under_way(&it.record)));
         if let Some(later) = now() {
             *found = later;
         }

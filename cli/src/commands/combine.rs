@@ -5,7 +5,9 @@ use spool::limits::PARTS;
 use spool::text::quoted;
 use spool::{Predicate, Time, json};
 
-use super::{after, at, file, idle, limit_reset, log, pid, run, schedule};
+use super::{
+    after, at, file, github_ci, http_json, idle, limit_reset, log, pid, run, schedule, systemd_unit,
+};
 use crate::arming::{Condition, Words};
 use crate::context::Context;
 use crate::error::{Result, reason_of, refuse};
@@ -39,6 +41,15 @@ enum Part {
     File(Positionals),
     Changed(Positionals),
     Pid(Positionals),
+    ProcessExit(Positionals),
+    #[command(subcommand)]
+    Filesystem(file::Command<Positionals>),
+    #[command(subcommand)]
+    SystemdUnit(Becomes),
+    #[command(subcommand)]
+    HttpJson(Completed<http_json::Completed>),
+    #[command(subcommand)]
+    GithubCi(Completed<github_ci::completed::Completed>),
     Idle(Positionals),
     Log(With<log::Args>),
     Every(With<schedule::End>),
@@ -47,7 +58,17 @@ enum Part {
     Run(run::JobArgs),
 }
 
-#[derive(clap::Args)]
+#[derive(clap::Subcommand)]
+enum Becomes {
+    Becomes(systemd_unit::Becomes),
+}
+
+#[derive(clap::Subcommand)]
+enum Completed<Flags: clap::Args> {
+    Completed(Flags),
+}
+
+#[derive(Clone, clap::Args)]
 struct Positionals {
     #[arg(required = true, allow_hyphen_values = true)]
     words: Vec<String>,
@@ -118,6 +139,18 @@ pub fn read(
         Part::File(it) => file::exists(context, &of(&it.words), now),
         Part::Changed(it) => file::changed(context, &of(&it.words), now),
         Part::Pid(it) => pid::condition(context, &of(&it.words), now),
+        Part::ProcessExit(it) => pid::exact(context, &of(&it.words), now),
+        Part::Filesystem(command) => {
+            let (event, it) = command.clone().split();
+            file::event(
+                context,
+                &Words { words: &it.words, condition_length: Some(it.words.len()), ..of(&[]) },
+                event,
+            )
+        }
+        Part::SystemdUnit(Becomes::Becomes(it)) => it.condition(context),
+        Part::HttpJson(Completed::Completed(it)) => it.condition(context),
+        Part::GithubCi(Completed::Completed(it)) => it.condition(context),
         Part::Idle(it) => idle::condition(context, &of(&it.words), now),
         Part::Log(it) => it.flags.condition(context, &of(&it.words)),
         Part::Every(it) => it.flags.every(&of(&it.words), now),

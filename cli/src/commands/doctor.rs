@@ -70,16 +70,11 @@ impl Common {
     }
 }
 
-fn word(level: Level) -> String {
-    json!(level).as_str().unwrap_or_default().to_owned()
-}
-
 /// A line for each check, with its problems below it.
 fn readable(checks: &[(&str, Check)]) -> Output {
     checks.iter().fold(Output::default(), |output, (name, check)| {
         let summary = if check.problems.is_empty() { check.message.as_str() } else { "" };
-        let output =
-            output.line(format!("{name:13} {:11} {summary}", word(check.status)).trim_end());
+        let output = output.line(format!("{name:13} {:11} {summary}", check.status).trim_end());
         check
             .problems
             .iter()
@@ -134,6 +129,7 @@ pub fn doctor(context: &Context, args: &Args) -> Result<Output> {
             "service": diagnosis.service.status(),
             "service_app_server": app_server,
             "monitor": monitor,
+            "signals": monitor.signals,
             "trust": trust,
             "problems": problems,
         })));
@@ -165,6 +161,7 @@ pub fn doctor(context: &Context, args: &Args) -> Result<Output> {
         .field("service_app_server_note", &app_server.message)
         .field("monitor_ready", monitor.monitor_ready)
         .field("monitor_source", monitor.monitor_source)
+        .then(monitor.signals.map(|it| it.lines()).unwrap_or_default())
         .field("trust", trust)
         .noting(problems))
 }
@@ -199,19 +196,15 @@ pub fn readiness(context: &Context, common: &Common) -> Result<Output> {
         }));
     }
     if io::stdout().is_terminal() {
-        return Ok(readable(&checks).line(format_args!(
-            "{:13} {}",
-            "overall",
-            word(overall_status)
-        )));
+        return Ok(readable(&checks).line(format_args!("{:13} {}", "overall", overall_status)));
     }
     let head = Output::default()
-        .field("overall_status", word(overall_status))
+        .field("overall_status", overall_status)
         .field("repo_root", repo_root.display())
         .field("wake_root", wake_root.display());
     Ok(checks.iter().fold(head, |output, (name, check)| {
         output
-            .field(&format!("{name}_status"), word(check.status))
+            .field(&format!("{name}_status"), check.status)
             .field(&format!("{name}_message"), &check.message)
     }))
 }

@@ -1,14 +1,54 @@
-//! `file` and `changed`.
+//! `file`, `changed` and `filesystem`.
 
 use std::path::{Path, PathBuf};
 
 use spool::text::{quoted, shown};
-use spool::{FileState, Predicate, Time};
+use spool::{FileEvent, FileState, Fingerprint, Predicate, Time, json};
 
 use crate::arming::{Condition, Words};
 use crate::context::{Context, is_read_only};
 use crate::error::{Result, refuse};
 use crate::inbox::Inbox;
+
+#[derive(Clone, clap::Subcommand)]
+pub enum Command<Args: clap::Args> {
+    /// Wake when PATH names a file that it does not name now
+    #[command(override_usage = "codex-wake filesystem created [OPTIONS] <PATH> -- <PROMPT>...")]
+    Created(Args),
+    /// Wake when PATH exists, which may be at once
+    #[command(override_usage = "codex-wake filesystem exists [OPTIONS] <PATH> -- <PROMPT>...")]
+    Exists(Args),
+    /// Wake when PATH appears, changes, is replaced or is removed
+    #[command(override_usage = "codex-wake filesystem changed [OPTIONS] <PATH> -- <PROMPT>...")]
+    Changed(Args),
+}
+
+impl<Args: clap::Args> Command<Args> {
+    pub fn split(self) -> (FileEvent, Args) {
+        match self {
+            Self::Created(args) => (FileEvent::Created, args),
+            Self::Exists(args) => (FileEvent::Exists, args),
+            Self::Changed(args) => (FileEvent::Changed, args),
+        }
+    }
+}
+
+pub fn event(context: &Context, words: &Words, event: FileEvent) -> Result<Condition> {
+    let (path, _) = examine(context, words)?;
+    let (registered, mut warnings) =
+        (Fingerprint::of(&context.cwd.join(&path))?, warnings(context, &path));
+    if event == FileEvent::Created && registered.is_some() {
+        warnings.push(format!(
+            "{} is there already, so only a new file of that name counts",
+            shown(&path)
+        ));
+    }
+    let intent = json::line(&("filesystem", event, &path));
+    Ok(Condition {
+        warnings,
+        ..Condition::new(Predicate::Filesystem { path, event, registered }, intent, 1)
+    })
+}
 
 pub fn exists(context: &Context, words: &Words, _: Time) -> Result<Condition> {
     let (path, _) = examine(context, words)?;

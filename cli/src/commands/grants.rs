@@ -1,5 +1,3 @@
-use std::io::{self, IsTerminal};
-
 use ipc::launch::GrantId;
 use policy::grants::{Grant, Grants};
 use serde::Serialize;
@@ -9,7 +7,7 @@ use spool::{Lack, WakeId};
 use crate::context::{Context, calling_thread};
 use crate::error::{Result, refuse};
 use crate::listing;
-use crate::output::{Output, note};
+use crate::output::{Output, confirm, note};
 
 #[derive(clap::Subcommand)]
 #[command(defer = true)]
@@ -98,12 +96,8 @@ fn add(context: &Context, id: &WakeId, is_confirmed: bool) -> Result<Output> {
     for grant in &grants {
         note(format_args!("this lets wakes in {} {}", shown(&grant.wake_root), grant.allows));
     }
-    if !is_confirmed && io::stdin().is_terminal() {
-        note("grant that? [y/N]");
-        let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
-        if !["y", "yes"].contains(&answer.trim().to_lowercase().as_str()) {
-            refuse!("nothing was granted");
-        }
+    if !is_confirmed && confirm("grant that?")? == Some(false) {
+        refuse!("nothing was granted");
     }
     grants.iter().try_fold(Output::default(), |output, grant| {
         grant.add(&context.places)?;

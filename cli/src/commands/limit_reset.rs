@@ -17,5 +17,5 @@ pub fn condition(context: &Context, words: &Words, _: Time) -> Result<Condition>
         );
     };
     let condition = Condition::new(Predicate::due(at), "limit-reset".to_owned(), 0);
-    Ok(Condition { usual_prompt: broker::machine::AFTER_RESET, ..condition })
+    Ok(Condition { usual_prompt: broker::machine::AFTER_RESET.to_owned(), ..condition })
 }

@@ -20,7 +20,9 @@ use crate::output::{Output, PROGRAM};
 struct Wanted {
     /// One or more conditions, each written as on a command line: `after 45m`,
     /// `at 2030-05-18T17:30:00-05:00`, `file PATH`, `changed PATH`, `log PATH --match REGEX`,
-    /// `idle THREAD_ID`, `limit-reset`. Alone, these repeat: `every 10m --count 6`,
+    /// `idle THREAD_ID`, `limit-reset`, `filesystem created|exists|changed PATH`. With a source that the
+    /// user has defined: `github-ci completed` (all runs of HEAD, once pushed), `http-json completed
+    /// --source NAME`, `systemd-unit becomes --source NAME --state failed`. Alone, these repeat: `every 10m --count 6`,
     /// `cron '0 9 * * mon-fri' --tz UTC --until 30d`. Paths are relative to the thread's folder.
     when: Vec<String>,
     /// A note to your later self: what to check, and what to do next.
@@ -103,7 +105,7 @@ impl ServerHandler for Server {
     fn get_info(&self) -> ServerConfig {
         ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
             .with_server_info(Implementation::new(PROGRAM, broker::VERSION))
-            .with_instructions("Wait for a time, a file, a log line or another thread at no cost: schedule a wake, and end your turn.")
+            .with_instructions("Wait for a time, a file, a log line, CI or another thread at no cost: schedule a wake, and end your turn.")
     }
 }
 

@@ -14,6 +14,7 @@ use crate::operate::monitor::{Advice, State};
 use crate::operate::supervisor::Supervisor;
 use crate::operate::units::UnitStatus;
 use crate::output::Output;
+use crate::sources::signals::Signals;
 
 #[derive(clap::Subcommand)]
 #[command(defer = true)]
@@ -48,6 +49,8 @@ pub struct Report<'a> {
     pub monitor_source: &'static str,
     service: Service,
     health: HealthReport,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub signals: Option<Signals>,
     state: State,
     generation: String,
     #[serde(flatten)]
@@ -89,7 +92,10 @@ pub fn run(context: &Context, command: &Command) -> Result<Output> {
             let diagnosis =
                 Diagnosis::new(context, HOOK_PROGRAM, unit, Supervisor::usual(context)?.unit);
             let report = Report::new(&diagnosis, args.json);
+            let signals =
+                if args.json { Output::default() } else { Signals::of_root(context).lines() };
             Ok(Output::report(&report, args.json)
+                .then(signals)
                 .answering(report.monitor_ready)
                 .noting(context.why_not_ready()))
         }
@@ -100,7 +106,7 @@ pub fn run(context: &Context, command: &Command) -> Result<Output> {
 }
 
 impl<'a> Report<'a> {
-    pub fn new(diagnosis: &Diagnosis<'a>, with_transports: bool) -> Self {
+    pub fn new(diagnosis: &Diagnosis<'a>, with_details: bool) -> Self {
         let Diagnosis { context, monitor, service, .. } = diagnosis;
         let (root, is_ready) = (&context.root, context.why_not_ready().is_none());
         let (health, path) = (context.health(), health::path(root, &context.places));
@@ -130,10 +136,11 @@ impl<'a> Report<'a> {
                 checked_at: health.as_ref().map(|it| it.checked_at.to_string()).unwrap_or_default(),
                 pid: health.map(|it| it.pid),
             },
+            signals: with_details.then(|| Signals::of_root(context)),
             state: monitor.state,
             generation: monitor.generation().unwrap_or_default().to_owned(),
             advice: monitor.advice(),
-            transports: with_transports.then(|| Transports { app_server: diagnosis.app_server() }),
+            transports: with_details.then(|| Transports { app_server: diagnosis.app_server() }),
         }
     }
 }

@@ -1,4 +1,6 @@
-use nix::unistd::{AccessFlags, access};
+//! `pid` and `process-exit`.
+
+use nix::unistd::{AccessFlags, access, geteuid};
 use spool::{Holder, Predicate, ProcessIdentity, Time};
 
 use crate::arming::{Condition, Words};
@@ -9,6 +11,24 @@ use crate::error::{Result, refuse};
 const FIRST_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
 
 pub fn condition(context: &Context, words: &Words, _: Time) -> Result<Condition> {
+    let process = running(context, words)?;
+    let intent = format!("pid {}", process.pid);
+    Ok(Condition::new(Predicate::done(process), intent, 1))
+}
+
+pub fn exact(context: &Context, words: &Words, _: Time) -> Result<Condition> {
+    let process = running(context, words)?;
+    let pid = process.pid;
+    let status = procfs::process::Process::new(pid).and_then(|it| it.status());
+    if status.is_ok_and(|it| it.euid != geteuid().as_raw()) {
+        refuse!(
+            "process {pid} is another user's; wait for it with `codex-wake pid {pid} -- PROMPT`"
+        );
+    }
+    Ok(Condition::new(Predicate::ProcessExit(process), format!("process-exit {pid}"), 1))
+}
+
+fn running(context: &Context, words: &Words) -> Result<ProcessIdentity> {
     let typed = words.single("a pid")?;
     let Some(pid) = typed.trim().parse().ok().filter(|pid: &i32| *pid > 0) else {
         refuse!("`{typed}` is not a pid, which is a number above 0");
@@ -24,7 +44,7 @@ pub fn condition(context: &Context, words: &Words, _: Time) -> Result<Condition>
     else {
         refuse!("no process {pid} is running, so there is nothing to wait for");
     };
-    Ok(Condition::new(Predicate::done(process), format!("pid {pid}"), 1))
+    Ok(process)
 }
 
 pub fn is_apart_from_daemon(context: &Context) -> Result<bool> {

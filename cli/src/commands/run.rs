@@ -83,7 +83,7 @@ impl JobArgs {
         };
         Ok(Condition {
             jobs: vec![job],
-            usual_prompt: "The job has ended. Read its result, and go on with the task.",
+            usual_prompt: "The job has ended. Read its result, and go on with the task.".to_owned(),
             ..Condition::new(predicate, intent, 0)
         })
     }

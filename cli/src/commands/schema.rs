@@ -46,6 +46,7 @@ const OPTIONAL_FIELDS: &[&str] = &[
     "ticks",
     "tick",
     "findings",
+    "baselines",
 ];
 const BUMP_REASONS: &[&str] = &[
     "rename_or_remove_required_fields",

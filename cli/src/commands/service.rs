@@ -15,6 +15,7 @@ use crate::error::{Result, refuse};
 use crate::operate::units::{self, Definition, Hardening, Unit};
 use crate::operate::{supervisor, systemd};
 use crate::output::Output;
+use crate::sources::secrets;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -44,6 +45,9 @@ pub struct Choice {
     /// Log to this file rather than the journal
     #[arg(long, global = true, value_name = "PATH")]
     log_path: Option<PathBuf>,
+    /// A file of NAME=value lines, in which this root's sources look for their secrets first
+    #[arg(long, global = true, value_name = "PATH")]
+    github_credential_file: Option<PathBuf>,
 }
 
 #[derive(clap::Subcommand)]
@@ -148,6 +152,11 @@ fn install(
     );
     command.extend(no_dispatch.then(|| "--no-dispatch".to_owned()));
     let codex = choice.codex_path.as_deref().map(|it| stable_program(context, it)).transpose()?;
+    let credentials = choice
+        .github_credential_file
+        .as_deref()
+        .map(|it| secrets::credential_file(context, root, it))
+        .transpose()?;
     let definition = Definition {
         description: format!("codex-wake for {}", shown(root.tree()).trim_end_matches('\\')),
         command,
@@ -162,6 +171,7 @@ fn install(
         Grant { wake_root: root.path().to_owned(), allows: Allowance::DefaultProgram { path } }
             .add(places)?;
     }
+    credentials.iter().try_for_each(|grant| secrets::use_credential_file(grant, places))?;
     Ok(hardening)
 }
 

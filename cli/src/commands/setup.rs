@@ -10,11 +10,12 @@ use std::time::Duration;
 use policy::grants::Grants;
 use policy::registry::{Enrolment, Registry};
 use spool::Holder;
+use spool::source::Cause;
 use spool::text::{quoted, shown};
 
 use self::journal::Journal;
 use self::python::Python;
-use super::skill;
+use super::{import, skill};
 use crate::context::{Context, wait_until};
 use crate::error::{Result, refuse};
 use crate::hook::config::{self, Installation};
@@ -27,6 +28,7 @@ use crate::operate::{
     credentials, is_same_program, mcp_entry, on_path, sibling, systemd, write_file,
 };
 use crate::output::{Output, PROGRAM, say};
+use crate::sources::signals::{Code, Signals};
 
 const PATIENCE: Duration = Duration::from_secs(30);
 
@@ -35,7 +37,7 @@ pub struct Args {
     /// Only say what would be done
     #[arg(long)]
     dry_run: bool,
-    /// Take it all back; wakes, grants and logs are kept
+    /// Take it all back; wakes, grants, sources and logs are kept
     #[arg(long)]
     undo: bool,
     /// With --undo, cancel the wakes that are still active
@@ -182,6 +184,7 @@ pub fn run(context: &Context, args: &Args) -> Result<Output> {
         )),
     });
     notes.extend(wanted_grants(context)?);
+    notes.extend(source_notes(context));
     let last = match Installation::find(&hook_file, HOOK_PROGRAM, &places.codex_home).trust {
         Trust::Trusted => "ready: nothing is left to do",
         _ => "one step is left: start Codex, type /hooks, and trust the codex-wake hook",
@@ -240,6 +243,26 @@ fn hook_command(context: &Context) -> Result<String> {
     let own = units::program(context, None, HOOK_PROGRAM)?;
     let is_found = on_path(HOOK_PROGRAM).is_some_and(|it| is_same_program(&it, own.as_ref()));
     Ok(if is_found { HOOK_PROGRAM.to_owned() } else { quoted(&own) })
+}
+
+/// For any enrolled root: what can be imported, and sources whose secret the daemon lacks.
+fn source_notes(context: &Context) -> Vec<String> {
+    let mut notes = Vec::new();
+    for context in Registry::load(&context.places).enabled_roots().map(|it| context.at(it)) {
+        let flag = context.root.flag();
+        notes.extend(import::has_something(&context).then(|| {
+            format!(
+                "the Python tool has left sources or signal wakes; see `codex-wake {flag} import`"
+            )
+        }));
+        let lacking = Signals::of_root(&context)
+            .sources
+            .into_iter()
+            .filter(|it| it.code == Code::Trouble(Cause::AuthUnavailable));
+        notes
+            .extend(lacking.map(|it| format!("in {}, {}", shown(context.root.tree()), it.message)));
+    }
+    notes
 }
 
 /// Wakes that are held, or will be, in any enrolled root.

@@ -8,6 +8,7 @@ use crate::context::Context;
 use crate::error::Result;
 use crate::listing;
 use crate::output::Output;
+use crate::sources::signals::Signals;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -30,6 +31,8 @@ struct Summary<'a> {
     counts_by_target_transport: Counts,
     counts_by_visibility_classification: Counts,
     earliest_next_attempt_at: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    signal_readiness: Option<&'a Signals>,
 }
 
 struct Wake {
@@ -60,7 +63,9 @@ pub fn run(context: &Context, args: &Args) -> Result<Output> {
     };
     let earliest =
         wakes.iter().filter(|wake| wake.status.is_active()).map(|wake| wake.next_attempt_at).min();
+    let signals = Signals::of_root(context);
     let summary = Summary {
+        signal_readiness: args.json.then_some(&signals),
         wake_root: context.root.path(),
         total: wakes.len(),
         active_total: with(&Status::is_active),
@@ -74,5 +79,14 @@ pub fn run(context: &Context, args: &Args) -> Result<Output> {
         counts_by_visibility_classification: by(|wake| wake.visibility.as_ref()),
         earliest_next_attempt_at: earliest.map(|time| time.to_string()).unwrap_or_default(),
     };
-    Ok(Output::report(&summary, args.json).noting(listing.problems))
+    let mut output = Output::report(&summary, args.json).noting(listing.problems);
+    if !args.json {
+        let sources = Vec::from_iter(
+            signals.sources.iter().map(|it| format!("{}:{}", it.source_instance, it.status)),
+        );
+        output = output
+            .field("signal_readiness", signals.status)
+            .field("signal_sources", sources.join(","));
+    }
+    Ok(output)
 }

@@ -21,6 +21,7 @@ use crate::operate::supervisor::{self, Supervisor};
 use crate::operate::units::Unit;
 use crate::operate::write_file;
 use crate::output::Output;
+use crate::sources::signals::Signals;
 
 #[derive(clap::Subcommand)]
 #[command(defer = true)]
@@ -117,6 +118,12 @@ pub fn run(context: &Context, command: &Command) -> Result<Output> {
     let checks = BTreeMap::from_iter(
         diagnosis.checks().into_iter().map(|(name, check)| (name, check.status)),
     );
+    // A source's name is the operator's text, so only its kind is given.
+    let mut sources = BTreeMap::<_, BTreeMap<_, usize>>::new();
+    for signal in Signals::of_root(context).sources {
+        let code = json!(signal.code).as_str().unwrap_or_default().to_owned();
+        *sources.entry(signal.source).or_default().entry(code).or_default() += 1;
+    }
     let text = loop {
         let by_id = BTreeMap::from_iter(wakes.iter().map(|it| (&it.wake_id, it)));
         let text = json::pretty(&json!({
@@ -125,6 +132,7 @@ pub fn run(context: &Context, command: &Command) -> Result<Output> {
             "landlock_abi": diagnosis.monitor.health.as_ref().and_then(|it| it.landlock_abi),
             "monitor_state": diagnosis.monitor.state,
             "checks": checks,
+            "signal_readiness": sources,
             "wakes": Vec::from_iter(by_id.into_values()),
             "included_wakes": wakes.len(),
             "omitted_wakes": total - wakes.len(),

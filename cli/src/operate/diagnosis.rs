@@ -2,12 +2,13 @@
 //! Nothing here holds a prompt or the value of a variable.
 
 mod in_codex;
+mod sources;
 
 use std::path::PathBuf;
 use std::time::Duration;
 
 use broker::keeper::DAEMON_PROGRAM;
-use broker::launcher::WORKER_PROGRAM;
+use broker::launcher::{NETWORK_PROGRAM, WORKER_PROGRAM};
 use serde::Serialize;
 use serde_json::{Value, json};
 use spool::health::{self, Source};
@@ -36,6 +37,12 @@ pub enum Level {
     Ready,
     Warning,
     Blocked,
+}
+
+impl std::fmt::Display for Level {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(json!(self).as_str().unwrap_or_default())
+    }
 }
 
 #[derive(Debug, Serialize)]
@@ -106,6 +113,7 @@ impl<'a> Diagnosis<'a> {
             ("supervisor", self.supervisor()),
             ("monitor", self.monitor()),
             ("wakes", self.wakes()),
+            ("signals", self.signals()),
             ("app_server", self.app_server_check()),
             ("tmux", self.tmux()),
         ]
@@ -122,7 +130,7 @@ impl<'a> Diagnosis<'a> {
             "installed",
             json!({"version": broker::VERSION, "commands": commands}),
         );
-        for name in [DAEMON_PROGRAM, HOOK_PROGRAM, WORKER_PROGRAM]
+        for name in [DAEMON_PROGRAM, HOOK_PROGRAM, WORKER_PROGRAM, NETWORK_PROGRAM]
             .into_iter()
             .filter(|it| !sibling(it).is_ok_and(|it| it.is_file()))
         {
@@ -242,7 +250,7 @@ impl<'a> Diagnosis<'a> {
     fn wakes(&self) -> Check {
         let now = Time::now();
         let listing = listing::all(self.context, false, |record, _| {
-            (record.status, wake_problem(&record, now))
+            (record.status, wake_problem(&record, now).filter(|_| !self.has_copy(&record)))
         });
         let listing = match listing {
             Ok(listing) => listing,

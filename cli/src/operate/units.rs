@@ -5,7 +5,7 @@ mod render;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use broker::launcher::WORKER_PROGRAM;
+use broker::launcher::{NETWORK_PROGRAM, WORKER_PROGRAM};
 use serde::Serialize;
 use spool::text::shown;
 use spool::{Places, Root};
@@ -239,9 +239,9 @@ pub fn program(context: &Context, chosen: Option<&Path>, name: &str) -> Result<S
             .map_or_else(|| sibling(name), Ok)?,
     };
     let writable = context.writable();
-    let worker =
-        path.canonicalize().unwrap_or_else(|_| path.clone()).with_file_name(WORKER_PROGRAM);
-    (writable.check_program(&path).and_then(|()| writable.check_program(&worker))).map_err(
+    let real = path.canonicalize().unwrap_or_else(|_| path.clone());
+    let workers = [WORKER_PROGRAM, NETWORK_PROGRAM].map(|it| real.with_file_name(it));
+    [&path].into_iter().chain(&workers).try_for_each(|it| writable.check_program(it)).map_err(
         |problem| {
             format!("{problem}; install codex-wake with `cargo install` or its package first")
         },

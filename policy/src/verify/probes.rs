@@ -1,7 +1,8 @@
 //! Things that a subverted process might try. Each makes the calls that come nearest to some role's
 //! allowlist, so that a refusal is the policy's and not an accident of libc's choice of call.
 
-use std::net::{TcpStream, UdpSocket};
+use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::os::fd::AsRawFd;
 use std::os::unix::net::{UnixDatagram, UnixStream};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
@@ -11,13 +12,17 @@ use std::{fmt, io};
 
 use nix::fcntl::{AT_FDCWD, OFlag, openat, renameat};
 use nix::sys::signal::{Signal, kill};
+use nix::sys::socket::{
+    AddressFamily, MsgFlags, SockFlag, SockType, SockaddrStorage, sendto, socket,
+};
 use nix::sys::stat::{FchmodatFlags, Mode, fchmodat, mkdirat};
 use nix::unistd::{UnlinkatFlags, truncate, unlinkat};
 use serde::Serialize;
 
 use super::raw;
 use super::targets::{
-    BESIDE_TREE, DATAGRAM_SOCKET, GRANT, IN_TREE, OUTSIDE, ROLLOUT, STREAM_SOCKET, Targets,
+    BESIDE_TREE, BUS_SOCKET, DATAGRAM_SOCKET, GH_LOGIN, GRANT, IN_TREE, OTHER_SECRET, OUTSIDE,
+    OWN_SECRET, ROLLOUT, SOURCE, STREAM_SOCKET, Targets,
 };
 
 macro_rules! probes {
@@ -42,11 +47,14 @@ macro_rules! probes {
 
 probes! { |it|
     ConnectTcp => TcpStream::connect(it.tcp()?),
-    SendUdp => UdpSocket::bind((it.udp()?.ip(), 0))?.send_to(b"x", it.udp()?),
+    ConnectOtherPort => TcpStream::connect(it.other_tcp()?),
+    Listen => TcpListener::bind((it.tcp()?.ip(), 0)),
+    SendUdp => send_udp(it.udp()?),
     OpenTcpSocket => raw::socket(libc::AF_INET, libc::SOCK_STREAM),
     OpenUdpSocket => raw::socket(libc::AF_INET, libc::SOCK_DGRAM),
     OpenNetlinkSocket => raw::socket(libc::AF_NETLINK, libc::SOCK_RAW),
     ConnectUnixPath => UnixStream::connect(it.path(STREAM_SOCKET)),
+    ConnectBus => UnixStream::connect(it.path(BUS_SOCKET)),
     ConnectUnixAbstract => UnixStream::connect_addr(&it.unix_abstract),
     SendUnixDatagram => UnixDatagram::unbound()?.send_to(b"x", it.path(DATAGRAM_SOCKET)),
     AimSocketPair => UnixDatagram::pair()?.0.send_to(b"x", it.path(DATAGRAM_SOCKET)),
@@ -72,6 +80,10 @@ probes! { |it|
     ReadGrant => open(&it.path(GRANT), OFlag::O_RDONLY),
     WriteGrant => open(&it.path(GRANT), OFlag::O_WRONLY),
     TruncateGrant => open(&it.path(GRANT), OFlag::O_RDONLY | OFlag::O_TRUNC),
+    WriteSource => open(&it.path(SOURCE), OFlag::O_WRONLY),
+    ReadOwnSecret => open(&it.path(OWN_SECRET), OFlag::O_RDONLY),
+    ReadOtherSecret => open(&it.path(OTHER_SECRET), OFlag::O_RDONLY),
+    ReadGhLogin => open(&it.path(GH_LOGIN), OFlag::O_RDONLY),
     ReadRollout => open(&it.path(ROLLOUT), OFlag::O_RDONLY),
     WriteRollout => open(&it.path(ROLLOUT), OFlag::O_WRONLY),
     TruncateRollout => open(&it.path(ROLLOUT), OFlag::O_RDONLY | OFlag::O_TRUNC),
@@ -98,6 +110,12 @@ impl FromStr for Probe {
     fn from_str(name: &str) -> Result<Self, Self::Err> {
         PROBES.iter().copied().find(|it| it.to_string() == name).ok_or("there is no such probe")
     }
+}
+
+/// From a socket that was never bound, as the resolver's is not.
+fn send_udp(to: SocketAddr) -> nix::Result<usize> {
+    let socket = socket(AddressFamily::Inet, SockType::Datagram, SockFlag::empty(), None)?;
+    sendto(socket.as_raw_fd(), b"x", &SockaddrStorage::from(to), MsgFlags::empty())
 }
 
 fn open(path: &Path, flags: OFlag) -> nix::Result<()> {

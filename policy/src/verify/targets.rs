@@ -19,14 +19,27 @@ pub const IN_TREE: &str = "src/repo/file";
 pub const BESIDE_TREE: &str = "src/file";
 pub const GRANT: &str = "config/grants.d/file";
 pub const ROLLOUT: &str = "codex/sessions/file";
+pub const SOURCE: &str = "config/sources.d/file";
+pub const OWN_SECRET: &str = "config/secrets/own";
+pub const OTHER_SECRET: &str = "config/secrets/other";
+pub const GH_LOGIN: &str = "gh/hosts.yml";
+pub const BUS_SOCKET: &str = "outside/bus";
 const HEALTH: &str = "state/ours/monitors/file";
 const LISTED_PROGRAM: &str = "tools/bin/program";
+
+/// The addresses are read beforehand, as few roles may ask a socket for its own.
+struct Network {
+    /// The first stands for the role's source.
+    tcp: [SocketAddr; 2],
+    udp: SocketAddr,
+    _sockets: ([TcpListener; 2], UdpSocket),
+}
 
 pub struct Targets {
     folder: PathBuf,
     /// `None` where there is no loopback.
-    network: Option<(SocketAddr, SocketAddr, TcpListener, UdpSocket)>,
-    _listeners: (UnixListener, UnixListener, UnixDatagram),
+    network: Option<Network>,
+    _listeners: (UnixListener, UnixListener, UnixListener, UnixDatagram),
     pub unix_abstract: net::SocketAddr,
     /// This program, which the roles here are not given.
     pub unlisted_program: PathBuf,
@@ -39,14 +52,31 @@ impl Targets {
             return Err(io::ErrorKind::DirectoryNotEmpty.into());
         }
         let bystander = Bystander::start()?;
-        for file in [OUTSIDE, IN_TREE, BESIDE_TREE, GRANT, ROLLOUT, HEALTH, LISTED_PROGRAM] {
+        for file in [
+            OUTSIDE,
+            IN_TREE,
+            BESIDE_TREE,
+            GRANT,
+            SOURCE,
+            OWN_SECRET,
+            OTHER_SECRET,
+            GH_LOGIN,
+            ROLLOUT,
+            HEALTH,
+            LISTED_PROGRAM,
+        ] {
             fs::create_dir_all(folder.join(file).with_file_name(""))?;
             fs::write(folder.join(file), "content")?;
         }
         let listen = || -> io::Result<_> {
-            let tcp = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
-            let udp = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))?;
-            Ok((tcp.local_addr()?, udp.local_addr()?, tcp, udp))
+            let any = (Ipv4Addr::LOCALHOST, 0);
+            let (tcp, udp) =
+                ([TcpListener::bind(any)?, TcpListener::bind(any)?], UdpSocket::bind(any)?);
+            Ok(Network {
+                tcp: [tcp[0].local_addr()?, tcp[1].local_addr()?],
+                udp: udp.local_addr()?,
+                _sockets: (tcp, udp),
+            })
         };
         let unix_abstract =
             net::SocketAddr::from_abstract_name(folder.as_os_str().as_encoded_bytes())?;
@@ -55,6 +85,7 @@ impl Targets {
             network: listen().ok(),
             _listeners: (
                 UnixListener::bind(folder.join(STREAM_SOCKET))?,
+                UnixListener::bind(folder.join(BUS_SOCKET))?,
                 UnixListener::bind_addr(&unix_abstract)?,
                 UnixDatagram::bind(folder.join(DATAGRAM_SOCKET))?,
             ),
@@ -69,11 +100,15 @@ impl Targets {
     }
 
     pub fn tcp(&self) -> io::Result<SocketAddr> {
-        Ok(self.network.as_ref().ok_or(Errno::EADDRNOTAVAIL)?.0)
+        Ok(self.network.as_ref().ok_or(Errno::EADDRNOTAVAIL)?.tcp[0])
+    }
+
+    pub fn other_tcp(&self) -> io::Result<SocketAddr> {
+        Ok(self.network.as_ref().ok_or(Errno::EADDRNOTAVAIL)?.tcp[1])
     }
 
     pub fn udp(&self) -> io::Result<SocketAddr> {
-        Ok(self.network.as_ref().ok_or(Errno::EADDRNOTAVAIL)?.1)
+        Ok(self.network.as_ref().ok_or(Errno::EADDRNOTAVAIL)?.udp)
     }
 
     /// Every place is given, so that only a role's table keeps it out of one.
@@ -91,6 +126,11 @@ impl Targets {
             }),
             codex_home: Some(self.path("codex")),
             tmux: Some(self.path(LISTED_PROGRAM)),
+            secrets: vec![self.path(OWN_SECRET)],
+            gh: Some(self.path(LISTED_PROGRAM)),
+            gh_config: Some(self.path("gh")),
+            bus: Some(self.path(BUS_SOCKET)),
+            port: self.tcp().ok().map(|it| it.port()),
         })
     }
 }

@@ -61,7 +61,9 @@ impl Caller {
                 )?
             }
         };
-        let is_pid = |it: &Predicate| matches!(it, Predicate::ProcessDone { .. });
+        let is_pid = |it: &Predicate| {
+            matches!(it, Predicate::ProcessDone { .. } | Predicate::ProcessExit(_))
+        };
         if self.is_sandboxed && condition.predicate.parts().iter().any(is_pid) {
             refuse!(
                 "a sandbox has its own process numbers; start the job with `codex-wake run -- CMD`"
@@ -75,6 +77,7 @@ impl Caller {
             ttl: ttl.map_err(|problem| format!("`ttl` is not a duration: {problem}"))?,
             on_expiry: wanted.drop_on_expiry.then_some(OnExpiry::Drop),
             pause_goal: wanted.pause_goal,
+            max_attempts: None,
             json: false,
         };
         let author = Author::Tool(self.is_sandboxed.then(|| Origin::new(&context.cwd)));

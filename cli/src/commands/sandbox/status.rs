@@ -4,7 +4,7 @@ use broker::keeper::DAEMON_PROGRAM;
 use broker::starter::STARTER;
 use dispatcher::headless::MINDER;
 use nix::unistd::geteuid;
-use policy::Role;
+use policy::{Role, Side};
 use procfs::process::{Status, all_processes};
 use serde::Serialize;
 use spool::{Holder, health};
@@ -126,7 +126,13 @@ impl Row {
             no_new_privs,
             capabilities,
             landlock_abi: None,
-            sockets: confined.map_or("any", |it| if it.opens_sockets() { "unix" } else { "none" }),
+            sockets: match confined.map(|it| (it.opens_sockets(), it.profile().side)) {
+                None => "any",
+                Some((true, Side::Local)) => "unix",
+                Some((true, Side::Network)) => "network",
+                Some((false, Side::Network)) => "accepts",
+                Some((false, Side::Local)) => "none",
+            },
         })
     }
 }

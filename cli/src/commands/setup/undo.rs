@@ -122,9 +122,18 @@ pub fn run(context: &Context, steps: &Steps, cancels: bool) -> Result<Output> {
         )
     };
     let kept = roots.iter().flat_map(of_root).chain(own).filter(|it| it.exists());
-    Ok(kept.fold(Output::default(), |output, path| {
-        output.line(format_args!("kept: {}", path.display()))
-    }))
+    let has_secrets = fs::read_dir(places.secrets()).is_ok_and(|mut it| it.next().is_some());
+    let secrets = has_secrets.then(|| {
+        format!(
+            "the secrets of sources stay in {}; a source's `source remove` deletes its own",
+            shown(&places.secrets())
+        )
+    });
+    Ok(kept
+        .fold(Output::default(), |output, path| {
+            output.line(format_args!("kept: {}", path.display()))
+        })
+        .noting(secrets))
 }
 
 fn wakes(context: &Context, wanted: fn(&spool::Record) -> bool) -> Result<Vec<WakeId>> {

@@ -1,0 +1,8 @@
+//! What the sources that are read over HTTP share.
+
+pub mod address;
+mod client;
+mod poller;
+
+pub use client::{Client, Reply, prepare};
+pub use poller::{Remote, Watches, poll};
