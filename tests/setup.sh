@@ -4,6 +4,8 @@
 readonly codex_version=0.177.4
 readonly pueue_version=4.0.3
 readonly cargo_deny_version=0.19.0
+readonly gh_version=2.102.0
+readonly github_description_version=24.0.0
 readonly tools=$PWD/target/tools
 
 die() {
@@ -39,13 +41,27 @@ need_lab() {
     fi
 }
 
+# What the tests of sources need besides. The mock of GitHub is built from its description (MIT).
+need_source_lab() {
+    need_tool gh $gh_version
+    need openssl:openssl /etc/ssl/certs/ca-certificates.crt:ca-certificates
+    [[ -s $tools/github/api.github.com.json ]] && return
+    local package
+    mkdir -p "$tools/github"
+    package=$tools/github/$(npm pack --loglevel error --pack-destination "$tools/github" \
+        "@octokit/openapi@$github_description_version")
+    tar --extract --file "$package" --directory "$tools/github" --strip-components 2 \
+        package/generated/api.github.com.json
+    rm "$package"
+}
+
 # need_tool NAME VERSION
-# For a Rust program that Debian lacks. It is put on the PATH.
+# For a program that Debian lacks, or has too old. It is put on the PATH.
 need_tool() {
     PATH=$PATH:$tools/$1/bin
     command -v "$1" >/dev/null && return
     command -v micromamba >/dev/null ||
-        die "$1 is missing. Install micromamba, or run: cargo install --locked $1@$2"
+        die "$1 is missing. Install version $2 of it, or micromamba, which then fetches it."
     micromamba create --yes --quiet --root-prefix "$tools/mamba" --prefix "$tools/$1" \
         --override-channels --channel conda-forge "$1=$2"
 }

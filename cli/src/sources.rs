@@ -18,6 +18,7 @@ use self::signals::Signals;
 use crate::arming::Condition;
 use crate::context::{Context, require_person};
 use crate::error::{Result, refuse};
+use crate::listing;
 use crate::output::Output;
 
 /// The flags of every `source configure`.
@@ -223,10 +224,11 @@ impl<'a> Defined<'a> {
         let worktrees = claimed_worktrees(own.tree()).filter_map(|it| Root::in_tree(&it).ok());
         for root in [own.clone()].into_iter().chain(worktrees) {
             let context = self.context.at(root);
-            if let Some(id) = signals::users(&context)?
-                .remove(&(source.kind(), name.clone()))
-                .and_then(|mut it| it.pop())
-            {
+            let names_it = |part: &Predicate| part.source() == Some((source.kind(), name));
+            let users = listing::all(&context, false, |it, _| {
+                (it.status.is_active() && it.parts().iter().any(names_it)).then_some(it.id)
+            })?;
+            if let Some(id) = users.items.into_iter().flatten().next() {
                 refuse!(
                     "{id} is active, and names {name}; end it with `codex-wake {} cancel {id}`",
                     context.root.flag()

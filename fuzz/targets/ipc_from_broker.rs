@@ -10,7 +10,8 @@ libfuzzer_sys::fuzz_target!(|frame: &[u8]| {
     reread_frame::<ToWorker<ipc::turns::TurnWatch>>(frame);
     reread_frame::<ToWorker<ipc::files::FileWatch>>(frame);
     reread_frame::<ToWorker<ipc::files::PolledWatch>>(frame);
-    reread_frame::<ToWorker<spool::ProcessIdentity>>(frame);
+    reread_frame::<ToWorker<ipc::process::ProcessWatch>>(frame);
+    reread_frame::<ToWorker<ipc::source::SourceTask>>(frame);
     reread_frame::<ipc::launch::Worker>(frame);
     reread_frame::<ipc::launch::Entry>(frame);
 });

@@ -11,6 +11,8 @@ libfuzzer_sys::fuzz_target!(|frame: &[u8]| {
     reread_frame::<FromWorker<ipc::files::FilesReport>>(frame);
     reread_frame::<FromWorker<ipc::files::PollReport>>(frame);
     reread_frame::<FromWorker<ipc::process::ProcessReport>>(frame);
+    reread_frame::<FromWorker<ipc::source::SourceReport>>(frame);
+    reread_frame::<FromWorker<ipc::source::Secrets>>(frame);
     reread_frame::<ipc::launch::Launched>(frame);
     reread_frame::<ipc::launch::Settings>(frame);
 });

@@ -187,6 +187,7 @@ pub static NETWORK_LAUNCHER: Profile = Profile {
         SYS_setsockopt,    OneOf(2, &[libc::SO_REUSEADDR]), "even just after an earlier one has had it";
         SYS_epoll_create1, Any, "and sets up its waiting";
         SYS_eventfd2,      Any, "and sets up its waiting";
+        SYS_fcntl,         OneOf(1, &[F_GETFL]), "for which tokio checks that its sockets do not block";
     }],
     paths: &[
         path(Run,   Place::Programs,                  "its children"),

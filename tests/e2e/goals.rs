@@ -73,6 +73,30 @@ fn a_cancel_or_an_expiry_restores_the_goal_even_across_a_crash() {
 }
 
 #[test]
+fn a_goal_is_restored_however_long_ago_its_wake_ended() {
+    Lab::test(|lab| {
+        let (daemon, thread) = (lab.daemon(), lab.codex().new_thread());
+        let wake = arm_under_goal(
+            lab,
+            &thread,
+            "codex-wake file go --pause-goal --ttl 3s --on-expiry drop -- go on",
+        );
+        daemon.stop();
+        wait_until("the deadline", || {
+            lab.sh("codex-waked --once --no-dispatch; ls .codex/wake/expired").contains(&wake.id)
+        });
+        lab.sh("touch -d '30 days ago' .codex/wake/expired/*");
+        assert_eq!(thread.goal_status(), "paused");
+
+        let _daemon = lab.daemon();
+        wait_until_goal_is(&wake, "restored");
+        assert_eq!(thread.goal_status(), "active");
+        thread.set_goal(json!({"status": "complete"}));
+        assert_eq!(lab.sh("ls .codex/wake/locks"), "owner.lock\n");
+    });
+}
+
+#[test]
 fn a_goal_that_the_user_changed_meanwhile_is_left_alone() {
     Lab::test(|lab| {
         let _daemon = lab.daemon();

@@ -33,12 +33,9 @@ fn in_the_unit(lab: &Lab, command: &str) -> Output {
 
 #[track_caller]
 fn assert_fenced_in(lab: &Lab) {
-    let connect = "bash -c 'exec 3<>/dev/tcp/127.0.0.1/{port}'";
-    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-    let connect = connect.replace("{port}", &listener.local_addr().unwrap().port().to_string());
     in_the_unit(lab, "bash -c true").success();
-    // Codex's sandbox begins with a user namespace.
-    for forbidden in ["unshare --user true", &connect] {
+    // Codex's sandbox begins with a user namespace. `ip` needs a netlink socket.
+    for forbidden in ["unshare --user true", "/bin/ip link"] {
         lab.sh(forbidden);
         assert_ne!(in_the_unit(lab, forbidden).code, Some(0), "{forbidden}");
     }

@@ -7,6 +7,7 @@ mod delivery;
 mod hardening;
 mod lifecycle;
 mod service;
+mod sources;
 
 use codex_wake_tests::{Lab, Run, UserNamespaces, wait_until};
 use procfs::process::Process;

@@ -20,6 +20,10 @@ pub enum Role {
     Broker,
     CodexDispatcher,
     PaneDispatcher,
+    Dbus,
+    Http,
+    Github,
+    Webhook,
 }
 
 impl Role {
@@ -28,6 +32,10 @@ impl Role {
             Role::Broker => "cw-broker",
             Role::CodexDispatcher => "cw-codex",
             Role::PaneDispatcher => "cw-pane",
+            Role::Dbus => "cw-dbus",
+            Role::Http => "cw-http",
+            Role::Github => "cw-github",
+            Role::Webhook => "cw-webhook",
         }
     }
 }
@@ -49,6 +57,12 @@ impl Lab {
         self.start_daemon(self.command("codex-waked").args(args), &self.repo())
     }
 
+    /// A daemon that polls at this interval, and leaves what has fired in `firing/`.
+    #[track_caller]
+    pub fn passive_daemon(&self, interval: &str) -> Daemon {
+        self.daemon_with(&["--no-dispatch", "--interval", interval])
+    }
+
     /// A daemon that finds no `codex` to start, so only the shared daemon can take a wake.
     #[track_caller]
     pub fn daemon_without_codex(&self) -> Daemon {
@@ -64,6 +78,7 @@ impl Lab {
     #[track_caller]
     fn start_daemon(&self, command: &mut Command, repo: &Path) -> Daemon {
         let log = File::options().create(true).append(true).open(self.path(LOG_FILE));
+        let is_passive = command.get_args().any(|it| it == "--no-dispatch");
         let mut keeper = command
             .current_dir(repo)
             .stdout(Stdio::null())
@@ -72,8 +87,8 @@ impl Lab {
             .expect("to start codex-waked");
         wait_until("the daemon to be ready", || {
             assert_eq!(keeper.try_wait().ok(), Some(None), "codex-waked ended");
-            let mut check = self.codex_wake(&["monitor", "check"]);
-            check.current_dir(repo).run().code == Some(0)
+            let check = self.codex_wake(&["monitor", "check"]).current_dir(repo).run();
+            check.code == Some(0) || is_passive && check.stderr.contains("--no-dispatch")
         });
         Daemon { keeper }
     }
@@ -112,6 +127,17 @@ impl Daemon {
         })
     }
 
+    /// Stops the process that has `role`, runs `body`, which it therefore never acts on, and kills it.
+    #[track_caller]
+    pub fn kill_after(&self, role: Role, body: impl FnOnce()) {
+        let pid = self.pid_of(role);
+        kill(pid, Signal::SIGSTOP).expect("to stop it");
+        wait_until("it to stop", || live_stat(pid.as_raw()).is_some_and(|it| it.state == 'T'));
+        body();
+        kill(pid, Signal::SIGKILL).expect("to kill it");
+        wait_until("it to end", || live_stat(pid.as_raw()).is_none());
+    }
+
     /// How often the tree's threads have left a CPU, which each wake-up ends with.
     pub fn context_switches(&self) -> u64 {
         let tree = self.processes().into_iter();
@@ -122,6 +148,14 @@ impl Daemon {
                 Some(status.voluntary_ctxt_switches? + status.nonvoluntary_ctxt_switches?)
             })
             .sum()
+    }
+
+    /// Of the processes that live now.
+    pub fn cpu_time(&self) -> Duration {
+        let schedule = |stat: Stat| Process::new(stat.pid).ok()?.schedstat().ok();
+        Duration::from_nanos(
+            self.processes().into_iter().filter_map(schedule).map(|it| it.sum_exec_runtime).sum(),
+        )
     }
 
     /// Waits until every process sleeps and none has run for a moment.

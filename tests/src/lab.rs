@@ -55,12 +55,22 @@ impl Lab {
 
     /// Runs `body`, which is the whole of `main`, in a lab.
     pub fn main(body: impl FnOnce(&Lab)) -> ExitCode {
+        Lab::main_with(None, body)
+    }
+
+    /// The same, as an ordinary user who has a service manager.
+    pub fn main_under_systemd(body: impl FnOnce(&Lab)) -> ExitCode {
+        Lab::main_with(Some(UserNamespaces::Allowed), body)
+    }
+
+    fn main_with(systemd: Option<UserNamespaces>, body: impl FnOnce(&Lab)) -> ExitCode {
         if let Some(dir) = isolation::enter() {
-            body(&Lab::new(dir, false));
+            body(&Lab::new(dir, systemd.is_some()));
             return ExitCode::SUCCESS;
         }
         let dir = isolation::new_lab_dir();
-        let status = isolation::isolated_self(dir.path(), None)
+        let manager = systemd.map(|namespaces| (Cgroup::new(), namespaces));
+        let status = isolation::isolated_self(dir.path(), manager.as_ref())
             .args(env::args_os().skip(1))
             .status()
             .expect("setpriv, from util-linux");
@@ -69,7 +79,7 @@ impl Lab {
 
     fn new(dir: PathBuf, has_systemd: bool) -> Lab {
         let inherited = env::var_os("PATH").expect("PATH");
-        let tools = [programs::CODEX_LAUNCHER_DIR, programs::PUEUE_DIR];
+        let tools = [programs::CODEX_LAUNCHER_DIR, programs::PUEUE_DIR, programs::GH_DIR];
         let folders = [dir.join("home/.local/bin"), dir.join("bin")]
             .into_iter()
             .chain(tools.map(|it| dir.join("tools").join(it)));

@@ -7,6 +7,7 @@
 mod codex;
 mod control;
 mod daemon;
+mod github;
 mod isolation;
 mod lab;
 mod model;
@@ -18,10 +19,12 @@ mod tripwire;
 mod tui;
 mod wait;
 mod wake;
+mod web;
 
 pub use codex::*;
 pub use control::Control;
 pub use daemon::*;
+pub use github::*;
 pub use lab::Lab;
 pub use model::*;
 pub use output::{Output, Run};
@@ -31,3 +34,4 @@ pub use tripwire::Tripwire;
 pub use tui::*;
 pub use wait::{wait_for, wait_until};
 pub use wake::*;
+pub use web::*;

@@ -39,6 +39,8 @@ pub(crate) fn tools_dir() -> PathBuf {
 pub(crate) const CODEX_LAUNCHER_DIR: &str = "codex/node_modules/.bin";
 /// In the tools folder, if the benchmark has had to fetch it.
 pub(crate) const PUEUE_DIR: &str = "pueue/bin";
+/// The same, if the machine has no `gh`.
+pub(crate) const GH_DIR: &str = "gh/bin";
 
 /// In the tools folder: the native package that Codex's launcher starts.
 pub(crate) fn codex_package_dir() -> String {

@@ -115,6 +115,7 @@ pub struct Event {
     #[serde(rename = "type")]
     pub kind: String,
     pub at_ms: Option<u64>,
+    pub message: String,
 }
 
 impl Record {
@@ -157,6 +158,22 @@ impl<'lab> Wake<'lab> {
     #[track_caller]
     pub fn wait_until(&self, what: &str, holds: impl Fn(&Record) -> bool) -> Record {
         wait_for(&format!("{} to be {what}", self.id), || Some(self.record()).filter(&holds))
+    }
+
+    /// Waits until it has fired, checks that it has done so once, and returns why.
+    #[track_caller]
+    pub fn wait_for_match(&self) -> String {
+        let events = self.wait_until("fired", |it| it.status != Status::Pending).events.into_iter();
+        let mut matches = Vec::from_iter(events.filter(|it| it.kind == "predicate_matched"));
+        assert_eq!(matches.len(), 1);
+        matches.remove(0).message
+    }
+
+    /// The same, for a condition that its source has met.
+    #[track_caller]
+    pub fn wait_for_evidence(&self) -> serde_json::Value {
+        assert!(self.wait_for_match().starts_with("Condition met"));
+        self.show().json()["findings"][0]["evidence"].take()
     }
 
     pub fn cancel(&self) -> Output {

@@ -10,6 +10,9 @@ use nix::errno::Errno;
 use crate::error::optional;
 use crate::{Dir, Error, Record, Result, Root, Status, WakeId, ack, json, lock, request};
 
+/// Ends the name of an empty file beside the lock, which is there before its wake pauses a goal.
+const OWES_GOAL: &str = ".goal";
+
 #[derive(Debug)]
 pub struct Spool {
     root: Root,
@@ -189,12 +192,26 @@ impl Spool {
     /// Commits a transition. Only the holder of the root's lock may.
     pub fn store(&self, record: &Record) -> Result<()> {
         let name = record.id.file_name();
+        let reminder = format!("{}{OWES_GOAL}", record.id);
+        if record.owes_goal() && self.locks()?.stat(&reminder).is_none() {
+            self.locks()?.replace(&reminder, "")?;
+        }
         self.folder(record.status)?.replace(&name, &json::pretty(record))?;
+        if record.goal.is_some() && !record.owes_goal() {
+            // One that stays only costs a look.
+            let _ = self.locks().and_then(|locks| locks.remove(reminder));
+        }
         for (_, folder) in self.folders.iter().filter(|(its, _)| *its != record.status) {
             // The transition stands either way: a copy that stays behind is an older revision.
             let _ = folder.remove(&name);
         }
         Ok(())
+    }
+
+    /// The wakes that may have left a goal paused, however long ago they ended.
+    pub fn owing_goals(&self) -> Result<Vec<WakeId>> {
+        let id = |name: &std::ffi::OsString| name.to_str()?.strip_suffix(OWES_GOAL)?.parse().ok();
+        Ok(self.locks()?.names()?.iter().filter_map(id).collect())
     }
 
     /// Needs no lock, as nothing changes an archived wake.

@@ -56,17 +56,15 @@ impl Broker {
         self.agenda.extend(held.map(|key| Job::Reload(key, Completeness::Complete)));
         self.agenda.push_back(Job::Ready(site));
 
-        // A turn may have been running when the last broker ended, or a goal still paused.
-        for status in [Status::Submitted, Status::Expired, Status::Failed] {
-            let folder = self.sites[site].spool.folder(status)?;
-            let is_recent = |name: &_| {
-                folder
-                    .stat(name)
-                    .is_some_and(|it| it.st_mtime > Time::now().seconds() - LONGEST_TURN)
-            };
-            for name in Vec::from_iter(folder.names()?.into_iter().filter(is_recent)) {
-                self.found_in(site, status, &name, Completeness::Complete);
-            }
+        let owing = self.sites[site].spool.owing_goals()?.into_iter().map(|id| Key { site, id });
+        self.agenda.extend(owing.map(|key| Job::Reload(key, Completeness::Complete)));
+        // A turn may have been running when the last broker ended.
+        let folder = self.sites[site].spool.folder(Status::Submitted)?;
+        let is_recent = |name: &_| {
+            folder.stat(name).is_some_and(|it| it.st_mtime > Time::now().seconds() - LONGEST_TURN)
+        };
+        for name in Vec::from_iter(folder.names()?.into_iter().filter(is_recent)) {
+            self.found_in(site, Status::Submitted, &name, Completeness::Complete);
         }
         Ok(())
     }

@@ -139,7 +139,9 @@ pub fn run(context: &Context, command: &Command) -> Result<Output> {
             "bounds": {"max_wakes": max_wakes, "max_bytes": max_bytes},
             "input": {"wakes": total, "unusable_files": unusable_files},
         }));
-        if text.len() <= *max_bytes as usize || wakes.pop().is_none() {
+        if text.len() <= *max_bytes as usize
+            || wakes.pop().is_none() && sources.pop_last().is_none()
+        {
             break text;
         }
     };

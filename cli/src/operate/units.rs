@@ -80,6 +80,7 @@ impl Unit {
     pub fn is_pythons(&self) -> bool {
         let runs_monitor = |line: &str| {
             line.contains("codex-waked")
+                || line.contains("codex-wake-github-webhook")
                 || line.contains("codex-wake") && line.contains("supervisor")
         };
         !self.is_ours() && self.exec_start().is_some_and(|line| runs_monitor(&line))

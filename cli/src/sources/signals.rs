@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 use spool::source::{Cause, Kind, Source, SourceHealth};
-use spool::{Holder, Predicate, SourceName, Time, WakeId};
+use spool::{Holder, SourceName, Status, Time};
 
 use super::{Defined, secrets};
 use crate::context::Context;
@@ -52,23 +52,15 @@ pub enum Code {
     Trouble(Cause),
 }
 
-/// The active wakes that name each source.
-pub fn users(context: &Context) -> Result<BTreeMap<(Kind, SourceName), Vec<WakeId>>> {
+/// How many wakes still wait for each source.
+fn waiting(context: &Context) -> Result<BTreeMap<(Kind, SourceName), usize>> {
     let listing = listing::all(context, false, |record, _| {
-        let named = record
-            .parts()
-            .iter()
-            .filter_map(Predicate::source)
-            .filter(|_| record.status.is_active());
-        Vec::from_iter(named.map(|(kind, name)| ((kind, name.clone()), record.id.clone())))
+        let open = record.open_parts().filter(|_| record.status == Status::Pending);
+        Vec::from_iter(open.filter_map(|it| it.1.source()).map(|(kind, name)| (kind, name.clone())))
     })?;
-    let mut users = BTreeMap::<_, Vec<_>>::new();
-    listing
-        .items
-        .into_iter()
-        .flatten()
-        .for_each(|(source, id)| users.entry(source).or_default().push(id));
-    Ok(users)
+    let mut counts = BTreeMap::new();
+    listing.items.into_iter().flatten().for_each(|source| *counts.entry(source).or_default() += 1);
+    Ok(counts)
 }
 
 /// `None` unless the running daemon has an observer for the source as it is now defined.
@@ -84,12 +76,12 @@ impl Signals {
     pub fn read(defined: &Defined) -> Self {
         let defined_here = defined.sources();
         // The check of the wakes reports a spool that cannot be read.
-        let users = (!defined_here.is_empty())
-            .then(|| users(defined.context).ok())
+        let counts = (!defined_here.is_empty())
+            .then(|| waiting(defined.context).ok())
             .flatten()
             .unwrap_or_default();
         let sources = Vec::from_iter(defined_here.into_iter().map(|source| {
-            let waiting = users.get(&(source.kind(), source.name.clone())).map_or(0, Vec::len);
+            let waiting = counts.get(&(source.kind(), source.name.clone())).copied().unwrap_or(0);
             Signal::new(defined.context, source, waiting)
         }));
         Self {

@@ -142,7 +142,7 @@ fn every_role_is_refused_all_but_what_it_is_meant_to_have() {
             it["finding"] != if it["is_forbidden"] == true { "refused" } else { "allowed" }
         };
         assert_eq!(Vec::from_iter(trials.iter().filter(is_wrong)), [&Value::Null; 0]);
-        assert_eq!(trials.len(), 40 * 10);
+        assert_eq!(trials.len(), 47 * 16);
     }
 }
 
@@ -179,7 +179,7 @@ fn status_shows_each_process_and_names_the_exception() {
         Vec::from_iter(processes.filter(|it| it["pid"] == keeper || it["parent_pid"] == keeper));
     let of = |role| *ours.iter().find(|it| it["role"] == role).unwrap();
     for (role, sockets) in
-        [("keeper", "unix"), ("launcher", "none"), ("broker", "none"), ("files", "none")]
+        [("keeper", "unix"), ("launcher", "network"), ("broker", "none"), ("files", "none")]
     {
         assert_eq!(
             (&of(role)["confined"], &of(role)["sockets"]),

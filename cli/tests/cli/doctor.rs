@@ -132,6 +132,19 @@ fn the_export_covers_every_kind_of_wake_within_its_bounds() {
     world.arm("every 1h");
     world.arm("any --when 'file a' --when 'file b'");
     world.arm("all --when 'file a' --when 'file b'");
+    world.ok("person codex-wake systemd-unit source configure --source private --unit a.service
+        person codex-wake http-json source configure --source private --url http://localhost/ --state-pointer /s --terminal-value x
+        person codex-wake github-ci source configure --repository private/private --repository-id 1");
+    let job = world.spawn("exec sleep 600");
+    for condition in [
+        "filesystem created a",
+        &format!("process-exit {}", job.pid),
+        "systemd-unit becomes --state failed",
+        "http-json completed",
+        "github-ci completed --ref main",
+    ] {
+        world.arm(condition);
+    }
     // `idle` needs a thread of a real Codex.
     let idle = world.arm("file a --ttl 1h");
     world.edit(&idle, |record| {
@@ -152,6 +165,8 @@ fn the_export_covers_every_kind_of_wake_within_its_bounds() {
     for kind in spool::Predicate::TYPES {
         assert!(words(&export["wakes"], "/kind").contains(&format!("\"{kind}\"")), "{kind}");
     }
+    assert_eq!(export["signal_readiness"]["http-json"], json!({"NOT_OBSERVED": 1}));
+    assert!(!export.to_string().contains("private"));
     assert_has(&world.ok("sha256sum ~/all.json"), report["sha256"].as_str().unwrap());
     assert_eq!(world.ok("stat -c %a ~/all.json"), "600\n");
 
@@ -159,7 +174,7 @@ fn the_export_covers_every_kind_of_wake_within_its_bounds() {
     assert!(world.ok("cat ~/few.json").len() <= 1024);
     assert_eq!(
         small["omitted_wakes"].as_u64().unwrap() + small["included_wakes"].as_u64().unwrap(),
-        20
+        25
     );
     assert_has(
         &world.refused("codex-wake support export --output .codex/wake/a"),

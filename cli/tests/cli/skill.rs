@@ -14,6 +14,10 @@ fn every_example_runs_from_a_sandbox() {
         "",
     );
     world.ok("printf '#!/bin/sh\n' > make; chmod +x make");
+    world.ok("new_repo .; git update-ref refs/remotes/origin/main HEAD
+        person codex-wake systemd-unit source configure --source build --unit build.service
+        person codex-wake http-json source configure --source deploy --url http://localhost/ --state-pointer /s --terminal-value x
+        person codex-wake github-ci source configure --repository example/app --repository-id 1 --api-url http://localhost");
     let id = world.armed_by("sandboxed codex-wake after 1h -- go");
     let page = world.ok("codex-wake skill show");
     let examples = Regex::new("`(codex-wake [^`]+)`").unwrap();
@@ -23,8 +27,10 @@ fn every_example_runs_from_a_sandbox() {
     for example in examples {
         let outcome = world
             .run(&format!("ID={id} OTHER_THREAD={other} PATH=$REPO:$PATH; sandboxed {example}"));
+        // Nothing answers for these sources here.
+        let is_fault = |line: &str| line.contains("warning") && !line.contains("for now: source ");
         assert!(
-            outcome.code == 0 && !outcome.stderr.contains("warning"),
+            outcome.code == 0 && !outcome.stderr.lines().any(is_fault),
             "{example}\n{outcome:#?}"
         );
     }

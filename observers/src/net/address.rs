@@ -7,6 +7,7 @@ use spool::source::{Cause, Endpoint, Trouble};
 use ureq::http::Uri;
 
 const URL_BYTES: usize = 2048;
+const NO_SCHEME: &str = "it does not begin with http:// or https://";
 
 /// IANA's special-purpose ranges that are not globally reachable, and multicast.
 const SPECIAL_V4: &[([u8; 4], u32)] = &[
@@ -50,6 +51,8 @@ pub fn endpoint(url: &str) -> Result<Endpoint, &'static str> {
     let url = url.trim();
     if url.len() > URL_BYTES {
         return Err("it has more than 2048 bytes");
+    } else if !url.contains("://") {
+        return Err(NO_SCHEME);
     } else if url.contains(['?', '#']) {
         return Err("it has a query or a fragment, where secrets tend to hide");
     }
@@ -58,7 +61,7 @@ pub fn endpoint(url: &str) -> Result<Endpoint, &'static str> {
     let usual_port = match uri.scheme_str() {
         Some("http") => 80,
         Some("https") => 443,
-        _ => return Err("it does not begin with http:// or https://"),
+        _ => return Err(NO_SCHEME),
     };
     let authority = uri.authority().filter(|it| !it.host().is_empty()).ok_or("it has no host")?;
     if authority.as_str().contains('@') {
@@ -92,8 +95,10 @@ pub fn pin(
     let unresolved = |why: &dyn std::fmt::Display| {
         Trouble::new(Cause::SourceUnavailable, format_args!("{host} does not resolve: {why}"))
     };
-    let found =
+    let mut found =
         Vec::from_iter(found.map_err(|why| unresolved(&why))?.iter().map(IpAddr::to_canonical));
+    // Confined, libc cannot tell which family has a route. A host may lack IPv6 altogether.
+    found.sort_by_key(IpAddr::is_ipv6);
     let refusal = match reach {
         _ if found.is_empty() => return Err(unresolved(&"it has no address")),
         _ if found.iter().all(IpAddr::is_loopback) => None,

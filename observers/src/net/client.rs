@@ -116,8 +116,7 @@ impl Client {
                 None => self.agent.run(request.body(())?),
             }?
             .into_parts();
-            // The limit counts a body of just that size as too long.
-            let body = body.with_config().limit(self.most_bytes + 1).read_to_vec()?;
+            let body = body.with_config().limit(self.most_bytes).read_to_vec()?;
             Ok(Reply { status: head.status, headers: head.headers, body })
         };
         exchange().map_err(|error| self.explain(error))

@@ -57,6 +57,8 @@ pub static GH: Profile = Profile {
         SYS_sendmsg,           Any,                          "the keyring, over the session bus";
         SYS_recvmsg,           Any,                          "the keyring, over the session bus";
         SYS_getuid,            Any,                          "telling the bus who it is";
+        SYS_getgid,            Any,                          "telling the bus who it is";
+        SYS_getpid,            Any,                          "telling the bus who it is";
         SYS_geteuid,           Any,                          "telling the bus who it is";
     }],
     paths: &[
@@ -88,6 +90,7 @@ const FETCH: &[Call] = calls! {
 const FETCH_PATHS: &[PathRule] = &[
     path(Read, Place::Fixed("/etc/resolv.conf"),   "resolving its source's name"),
     path(Read, Place::Fixed("/etc/hosts"),         "resolving its source's name"),
+    path(Read, Place::Fixed("/etc/host.conf"),     "resolving its source's name"),
     path(Read, Place::Fixed("/etc/nsswitch.conf"), "resolving its source's name"),
     path(Read, Place::Fixed("/etc/ssl/certs"),     "the system's CA store"),
     path(Read, Place::Fixed("/etc/ssl/cert.pem"),  "the same, on Alpine"),

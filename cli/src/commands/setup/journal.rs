@@ -52,9 +52,14 @@ impl Journal {
     pub fn open(context: &Context, is_dry: bool) -> Result<Self> {
         let (mut journal, places) = (Self::read(context)?, &context.places);
         let units = systemd::unit_folder(places).join("default.target.wants");
-        for folder in
-            [&units, &places.grants(), &places.credentials(), &places.registry, &places.codex_home]
-        {
+        for folder in [
+            &units,
+            &places.grants(),
+            &places.sources(),
+            &places.credentials(),
+            &places.registry,
+            &places.codex_home,
+        ] {
             journal
                 .created_folders
                 .extend(folder.ancestors().take_while(|it| !it.exists()).map(Path::to_owned));

@@ -59,7 +59,7 @@ impl World {
         replace(r"  \d{4}d  ", &mut |_| "  [yrs]  ".to_owned());
         replace(r#"(at_ms": |_pid=|"pid": )\d+"#, &mut |it| format!("{}[number]", &it[1]));
         replace(
-            r"(monitors/|generation\W+|repo-|granted |revoked |\n|\]-)([0-9a-f]{16}|[0-9a-f]{12}|[0-9a-f]{8})\b",
+            r"(monitors/|sources\.d/|generation\W+|repo-|granted |revoked |\n|\]-)([0-9a-f]{16}|[0-9a-f]{12}|[0-9a-f]{8})\b",
             &mut |it| format!("{}[hex]", &it[1]),
         );
         text

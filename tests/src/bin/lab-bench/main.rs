@@ -10,6 +10,7 @@ mod repo;
 mod routes;
 mod scale;
 mod scripted_codex;
+mod sources;
 mod trigger;
 mod waiting;
 
@@ -37,14 +38,27 @@ const ROWS: &[(&str, Row)] = &[
     ("Scanning a long log", waiting::long_log),
     ("Running a job", waiting::job_output),
     ("Arming over MCP", waiting::mcp),
+    ("From a webhook delivery to our queue add", sources::webhook),
+    ("Many HTTP sources at once", sources::many_jobs),
 ];
+/// The one row that needs a service manager, and so root, has a lab of its own.
+const UNIT_ROW: &str = "unit";
 
 fn main() -> ExitCode {
+    if env::args().nth(1).as_deref() == Some(UNIT_ROW) {
+        return Lab::main_under_systemd(|lab| {
+            println!("\nFrom a unit's transition to our queue add");
+            sources::unit(lab, &mut Report::default());
+        });
+    }
     let all = 1..=ROWS.len();
     let chosen: Option<Vec<usize>> =
         env::args().skip(1).map(|arg| arg.parse().ok().filter(|row| all.contains(row))).collect();
     let Some(chosen) = chosen else {
-        eprintln!("usage: tests/bench [ROW...], with rows from 1 to {}", ROWS.len());
+        eprintln!(
+            "usage: tests/bench [ROW...], with rows from 1 to {}, or tests/bench {UNIT_ROW}",
+            ROWS.len()
+        );
         return ExitCode::from(2);
     };
     Lab::main(|lab| {
