@@ -23,7 +23,7 @@ use tracing::{info, warn};
 use crate::Fatal;
 use crate::backoff::Backoff;
 use crate::launcher::{
-    self, Handover, Launcher, Local, NETWORK_PROGRAM, Program, Requests, WORKER_PROGRAM,
+    self, CONNECTOR_PROGRAM, Handover, Launcher, Local, Program, Requests, WORKER_PROGRAM,
 };
 use crate::session::Session;
 use crate::starter::{Line, STARTER};
@@ -50,7 +50,7 @@ struct Keeper {
 pub fn run(settings: Settings, starter_socket: Option<PathBuf>) -> Result<ExitCode, Fatal> {
     let own_program = Program::open(Path::new("/proc/self/exe"))?;
     let worker_program = Program::beside_ours(WORKER_PROGRAM)?;
-    let network_program = Program::beside_ours(NETWORK_PROGRAM)?;
+    let connector = Program::beside_ours(CONNECTOR_PROGRAM)?;
     let own_tree = settings.root.as_ref().map(|root| root.tree().to_owned());
     if let Some(tree) = &own_tree {
         fs::create_dir_all(tree).map_err(Error::io("create", tree))?;
@@ -67,8 +67,7 @@ pub fn run(settings: Settings, starter_socket: Option<PathBuf>) -> Result<ExitCo
     let network_launcher = (own_program.confined(DAEMON_PROGRAM, Role::NetworkLauncher, its_end))
         .stdout(Stdio::null())
         .spawn()?;
-    network_program.hand_over(&network)?;
-    drop(network_program);
+    connector.hand_over(&network)?;
     (network.receive_with()).map_err(|_| "the network launcher could not confine itself")?;
 
     let (mut helpers, mut starter) = (vec![network_launcher], starter_socket.map(Line::Unit));
@@ -87,7 +86,7 @@ pub fn run(settings: Settings, starter_socket: Option<PathBuf>) -> Result<ExitCo
     let tmux = writable.find(Path::new("tmux")).ok().and_then(|path| path.canonicalize().ok());
     let session = Session::find(&writable, &settings.places);
     let surroundings = Surroundings {
-        programs: vec![own_program.path(), worker_program.path()],
+        programs: vec![own_program.path(), worker_program.path(), connector.path()],
         libraries: Surroundings::own_libraries()?,
         // The supervisor can be given a root anywhere.
         trees: vec![own_tree.unwrap_or("/".into())],
@@ -104,8 +103,8 @@ pub fn run(settings: Settings, starter_socket: Option<PathBuf>) -> Result<ExitCo
     }
 
     let workers = Launcher::new(
-        worker_program,
-        Some(Local { settings: settings.clone(), tmux, session, starter }),
+        connector,
+        Some(Local { worker_program, settings: settings.clone(), tmux, session, starter }),
     );
     let is_in_unit = manager.is_some();
     let keeper = Keeper { is_in_unit, settings, own_program, workers, network, signals, manager };

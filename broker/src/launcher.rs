@@ -20,14 +20,14 @@ use crate::session::Session;
 use crate::{Fatal, VERSION, inherited_link, starter};
 
 pub const WORKER_PROGRAM: &str = "codex-wake-worker";
-/// The workers of the network side, so that no other process has their code.
-pub const NETWORK_PROGRAM: &str = "codex-wake-network";
+/// Has all workers of the network side, and the local ones that need large libraries.
+pub const CONNECTOR_PROGRAM: &str = "codex-wake-connector";
 /// The last argument of [`Worker::Usage`].
 pub const USAGE: &str = "usage";
 
 /// A launcher's end of its link to the broker.
 pub type Requests = Channel<Launched, ToLauncher>;
-/// Carries descriptors from the keeper to the network launcher: first its workers' program, then a
+/// Carries descriptors from the keeper to the network launcher: first the connector program, then a
 /// link for each new broker.
 pub type Handover = Channel<bool, bool>;
 
@@ -73,6 +73,7 @@ impl Program {
 
 /// What the workers of the local side are told when they start. None of it comes from the broker.
 pub struct Local {
+    pub worker_program: Program,
     pub settings: Settings,
     pub tmux: Option<PathBuf>,
     pub session: Session,
@@ -107,7 +108,12 @@ impl Local {
 }
 
 pub fn program_of(role: Role) -> &'static str {
-    if role.profile().side == Side::Local { WORKER_PROGRAM } else { NETWORK_PROGRAM }
+    match role {
+        Role::Files | Role::Poll | Role::Proc | Role::Turns | Role::Codex | Role::Pane => {
+            WORKER_PROGRAM
+        }
+        _ => CONNECTOR_PROGRAM,
+    }
 }
 
 /// The port or the address that a worker of the network side is held to.
@@ -120,15 +126,15 @@ pub fn network_argument(worker: Worker) -> Option<String> {
 }
 
 pub struct Launcher {
-    program: Program,
+    connector: Program,
     /// `None` on the network side.
     local: Option<Local>,
     running: BTreeMap<Worker, Child>,
 }
 
 impl Launcher {
-    pub fn new(program: Program, local: Option<Local>) -> Self {
-        Self { program, local, running: BTreeMap::new() }
+    pub fn new(connector: Program, local: Option<Local>) -> Self {
+        Self { connector, local, running: BTreeMap::new() }
     }
 
     /// Takes one message, waiting for it if need be.
@@ -155,7 +161,10 @@ impl Launcher {
             end(earlier);
         }
         let (brokers_end, workers_end) = Channel::<Settings, ()>::pair()?;
-        let mut command = self.program.confined(program_of(role), role, workers_end);
+        let name = program_of(role);
+        let own =
+            self.local.as_ref().filter(|_| name == WORKER_PROGRAM).map(|it| &it.worker_program);
+        let mut command = own.unwrap_or(&self.connector).confined(name, role, workers_end);
         command.args(network_argument(worker));
         if let Some(local) = &self.local {
             command.args(local.arguments(worker)?);

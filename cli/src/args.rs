@@ -57,20 +57,15 @@ enum Command {
     #[command(override_usage = "codex-wake process-exit [OPTIONS] <PID> -- <PROMPT>...")]
     ProcessExit(arming::Args),
     /// Wake when a path is created, exists, or changes in any way
-    #[command(subcommand)]
-    Filesystem(file::Command<arming::Args>),
+    Filesystem(Group<file::Command<arming::Args>>),
     /// Wake when a systemd user unit changes its state
-    #[command(subcommand)]
-    SystemdUnit(systemd_unit::Command),
+    SystemdUnit(Group<systemd_unit::Command>),
     /// Wake when a job's status at a URL is terminal
-    #[command(subcommand)]
-    HttpJson(http_json::Command),
+    HttpJson(Group<http_json::Command>),
     /// Wake when GitHub Actions is done
-    #[command(subcommand)]
-    GithubCi(github_ci::Command),
+    GithubCi(Group<github_ci::Command>),
     /// Hear of that from GitHub at once, rather than at the next poll
-    #[command(subcommand)]
-    GithubWebhook(github_webhook::Command),
+    GithubWebhook(Group<github_webhook::Command>),
     /// Run a job, and wake with its result
     #[command(override_usage = "codex-wake run [OPTIONS] -- <CMD>...")]
     Run(run::Args),
@@ -112,37 +107,29 @@ enum Command {
     /// Describe the record format
     Schema(schema::Args),
     /// Wake, inspect or run a thread by its id
-    #[command(subcommand)]
-    App(app::Command),
+    App(Group<app::Command>),
     /// Find live Codex threads and their panes
-    #[command(subcommand)]
-    Sessions(sessions::Command),
+    Sessions(Group<sessions::Command>),
     /// Judge whether a tmux pane is safe to type into
-    #[command(subcommand)]
-    Pane(pane::Command),
+    Pane(Group<pane::Command>),
     /// Check, repair or retire the daemon that serves this root
-    #[command(subcommand)]
-    Monitor(monitor::Command),
+    Monitor(Group<monitor::Command>),
     /// Manage what wakes may do beyond their own repository
-    #[command(subcommand)]
-    Grants(grants::Command),
+    Grants(Group<grants::Command>),
     /// Show or set the bounds on what wakes may cost
     Limits(limits::Args),
     /// Serve wakes to Codex as MCP tools, on standard input and output
     Mcp,
     /// Install or print the page that teaches an agent to use wakes
-    #[command(subcommand)]
-    Skill(skill::Command),
+    Skill(Group<skill::Command>),
     /// Install or check the Codex hook that adds a wake's note to its turn
-    #[command(subcommand)]
-    Hook(hook::Command),
+    Hook(Group<hook::Command>),
     /// Run one daemon for all your repositories
     Supervisor(supervisor::Args),
     /// Run a daemon for this repository alone, as a systemd user unit
     Service(service::Args),
     /// Show or test what confines the daemon
-    #[command(subcommand)]
-    Sandbox(sandbox::Command),
+    Sandbox(Group<sandbox::Command>),
     /// Look for whatever keeps wakes from arriving, and say what to run
     Doctor(doctor::Args),
     /// The same checks, as one status each
@@ -150,8 +137,7 @@ enum Command {
     /// Copy the sources and signal wakes that the Python tool has left in this root
     Import(import::Args),
     /// Make a file for a bug report
-    #[command(subcommand)]
-    Support(support::Command),
+    Support(Group<support::Command>),
     /// Print a completion script for a shell
     Completions(completions::Args),
     #[command(name = job::DETACHED, hide = true)]
@@ -160,6 +146,13 @@ enum Command {
         #[arg(last = true, required = true)]
         command: Vec<String>,
     },
+}
+
+// Only as a field are a command's subcommands left unbuilt until it is chosen.
+#[derive(clap::Args)]
+struct Group<Of: Subcommand> {
+    #[command(subcommand)]
+    command: Of,
 }
 
 pub fn main() -> ExitCode {
@@ -197,9 +190,9 @@ fn execute(cli: Cli) -> Result<Output> {
     let (repo_root, folders) = match &cli.command {
         Command::Supervisor(args) => (None, &args.folders),
         Command::Service(service::Args { choice, .. })
-        | Command::Monitor(monitor::Command::Check(monitor::CheckArgs { choice, .. })) => {
-            (choice.repo_root.as_deref(), &usual)
-        }
+        | Command::Monitor(Group {
+            command: monitor::Command::Check(monitor::CheckArgs { choice, .. }),
+        }) => (choice.repo_root.as_deref(), &usual),
         Command::Doctor(doctor::Args { common, .. }) | Command::ProductReadiness(common) => {
             (common.choice.repo_root.as_deref(), &common.folders)
         }
@@ -218,16 +211,16 @@ fn execute(cli: Cli) -> Result<Output> {
         Command::Changed(args) => arming::run(context, "changed", args, file::changed),
         Command::Pid(args) => arming::run(context, "pid", args, pid::condition),
         Command::ProcessExit(args) => arming::run(context, "process-exit", args, pid::exact),
-        Command::Filesystem(command) => {
+        Command::Filesystem(Group { command }) => {
             let (event, args) = command.split();
             arming::run(context, "filesystem", args, |context, words, _| {
                 file::event(context, words, event)
             })
         }
-        Command::SystemdUnit(command) => systemd_unit::run(context, command),
-        Command::HttpJson(command) => http_json::run(context, command),
-        Command::GithubCi(command) => github_ci::run(context, command),
-        Command::GithubWebhook(command) => github_webhook::run(context, &command),
+        Command::SystemdUnit(Group { command }) => systemd_unit::run(context, command),
+        Command::HttpJson(Group { command }) => http_json::run(context, command),
+        Command::GithubCi(Group { command }) => github_ci::run(context, command),
+        Command::GithubWebhook(Group { command }) => github_webhook::run(context, &command),
         Command::Import(args) => import::run(context, &args),
         Command::Run(args) => run::run(context, args),
         Command::Detached { path, command } => job::run_detached(path, command),
@@ -253,7 +246,7 @@ fn execute(cli: Cli) -> Result<Output> {
         Command::Wait(args) => wait::run(context, &args),
         Command::Limits(args) => limits::run(context, &args),
         Command::Mcp => mcp::run(context),
-        Command::Skill(command) => skill::run(&command),
+        Command::Skill(Group { command }) => skill::run(&command),
         Command::List(args) => list::run(context, &args),
         Command::Status(args) => status::run(context, &args),
         Command::Show(args) => show::run(context, &args),
@@ -261,19 +254,19 @@ fn execute(cli: Cli) -> Result<Output> {
         Command::Archive(args) => archive::run(context, &args),
         Command::Cleanup(args) => cleanup::run(context, &args),
         Command::Schema(args) => Ok(schema::run(&args)),
-        Command::App(command) => app::run(context, command),
-        Command::Sessions(command) => sessions::run(context, &command),
-        Command::Pane(command) => pane::run(&command),
-        Command::Monitor(command) => monitor::run(context, &command),
+        Command::App(Group { command }) => app::run(context, command),
+        Command::Sessions(Group { command }) => sessions::run(context, &command),
+        Command::Pane(Group { command }) => pane::run(&command),
+        Command::Monitor(Group { command }) => monitor::run(context, &command),
         Command::Setup(args) => setup::run(context, &args),
         Command::Supervisor(args) => supervisor::run(context, &args),
         Command::Service(args) => service::run(context, &args),
-        Command::Sandbox(command) => sandbox::run(context, &command),
+        Command::Sandbox(Group { command }) => sandbox::run(context, &command),
         Command::Doctor(args) => doctor::doctor(context, &args),
         Command::ProductReadiness(args) => doctor::readiness(context, &args),
-        Command::Support(command) => support::run(context, &command),
+        Command::Support(Group { command }) => support::run(context, &command),
         Command::Completions(args) => Ok(completions::run(&args)),
-        Command::Grants(command) => grants::run(context, &command),
-        Command::Hook(command) => hook::run(context, command),
+        Command::Grants(Group { command }) => grants::run(context, &command),
+        Command::Hook(Group { command }) => hook::run(context, command),
     }
 }

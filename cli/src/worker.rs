@@ -3,28 +3,21 @@
 
 use std::collections::HashMap;
 use std::os::fd::OwnedFd;
-use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::{Child, ExitCode};
 use std::{env, fs};
 
 use broker::launcher::{USAGE, WORKER_PROGRAM, program_of};
-use broker::service::served_trees;
 use broker::starter::{STARTER, STARTER_UNIT, Starter};
 use broker::{Fatal, VERSION, inherited_link};
 use dispatcher::headless::{self, MINDER, Server};
 use dispatcher::turns::Turns;
 use dispatcher::{codex, pane, usage};
-use ipc::launch::Settings;
-use ipc::{BrokerLink, Channel, FromWorker};
+use ipc::{BrokerLink, FromWorker};
 use observers::Observer;
-use observers::content::Content;
-use observers::dbus::Units;
 use observers::files::Files;
 use observers::polled::Polled;
 use observers::process::Processes;
-use observers::secrets::Helper;
-use policy::grants::Grants;
 use policy::{Role, Surroundings};
 use spool::Places;
 use spool::text::{note, shown};
@@ -106,20 +99,6 @@ fn work(role: Role, link: OwnedFd, args: &[PathBuf]) -> Result<(), Fatal> {
         (Role::Files, []) => observe(role, link, Files::new()?),
         (Role::Poll, []) => observe(role, link, Polled::default()),
         (Role::Proc, []) => observe(role, link, Processes::new()?),
-        (Role::Content, []) => {
-            let keeper = Channel::<(), Settings>::from(link);
-            let (settings, _) = keeper.receive_with()?;
-            let (observer, grants) = (Content::new()?, Grants::load(&settings.places));
-            let folders =
-                grants.readable().filter_map(|it| it.ancestors().skip(1).find(|it| it.is_dir()));
-            let (trees, granted_folders) =
-                (served_trees(&settings), folders.map(Into::into).collect());
-            policy::confine(
-                role,
-                &Surroundings { trees, granted_folders, ..Surroundings::default() },
-            )?;
-            observers::serve(&OwnedFd::from(keeper).into(), observer)
-        }
         (Role::Turns, [home]) => observe_in(role, home, link, Turns::new(home.clone())?),
         (Role::Turns, [home, kind]) if kind == Path::new(USAGE) => {
             observe_in(role, home, link, usage::Watch::new(home)?)
@@ -144,37 +123,6 @@ fn work(role: Role, link: OwnedFd, args: &[PathBuf]) -> Result<(), Fatal> {
                 &link.into(),
                 pane::Typist { codex_home: home.clone(), tmux, last_paste: HashMap::new() },
             )
-        }
-        (Role::Dbus, [bus]) => {
-            let stream = UnixStream::connect(bus).map_err(|error| {
-                format!("there is no session bus at {}: {error}; it needs `systemd --user` and the package dbus-user-session", shown(bus))
-            })?;
-            observe(role, link, Units::new(stream)?)
-        }
-        (Role::Secret, [shared, own @ ..]) => {
-            let shared = Some(shared.clone()).filter(|it| it.is_absolute());
-            let own = Vec::from_iter(
-                own.as_chunks().0.iter().map(|[name, file]| (shown(name), file.clone())),
-            );
-            let secrets = shared.iter().chain(own.iter().map(|it| &it.1)).cloned().collect();
-            policy::confine(role, &Surroundings { secrets, ..Surroundings::default() })?;
-            observers::serve(&link.into(), Helper::Files { shared, own })
-        }
-        (Role::Gh, args) => {
-            let [program, config, bus, host] = <&[_; 4]>::try_from(args)?.clone();
-            let (gh, gh_config, libraries) =
-                (Some(program.clone()), Some(config.clone()), Surroundings::own_libraries()?);
-            policy::confine(
-                role,
-                &Surroundings {
-                    gh,
-                    gh_config,
-                    bus: Some(bus.clone()),
-                    libraries,
-                    ..Surroundings::default()
-                },
-            )?;
-            observers::serve(&link.into(), Helper::Gh { program, config, bus, host })
         }
         _ => Err(format!("{role} is not a worker").into()),
     }

@@ -16,7 +16,7 @@ use serde_json::Value;
 const SUPERVISOR: &str = "codex-wake-supervisor.service";
 const HEADLESS: &str = "codex-wake-headless.service";
 /// New files under the old names, as a package manager leaves them. This folder leads the `PATH`.
-const INSTALL: &str = "install -Dt ~/.local/bin $LAB/bin/codex-wake{,d,-hook,-network,-worker}";
+const INSTALL: &str = "install -Dt ~/.local/bin $LAB/bin/codex-wake{,d,-connector,-hook,-worker}";
 
 fn under_systemd(body: impl FnOnce(&Lab)) {
     Lab::test_under_systemd(UserNamespaces::Allowed, body);

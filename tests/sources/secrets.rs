@@ -50,7 +50,7 @@ fn no_secret_is_in_a_command_line_an_environment_a_log_a_record_or_a_report() {
         assert!(
             ["http", "github", "webhook"]
                 .iter()
-                .all(|role| seen.contains(&format!("codex-wake-network\0{role}\0")))
+                .all(|role| seen.contains(&format!("codex-wake-connector\0{role}\0")))
         );
         web.handle(guarded(JOB_TOKEN, "done"));
         github.end(run, "success");

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use broker::keeper::DAEMON_PROGRAM;
-use broker::launcher::{NETWORK_PROGRAM, WORKER_PROGRAM};
+use broker::launcher::{CONNECTOR_PROGRAM, WORKER_PROGRAM};
 use serde::Serialize;
 use serde_json::{Value, json};
 use spool::health::{self, Source};
@@ -130,7 +130,7 @@ impl<'a> Diagnosis<'a> {
             "installed",
             json!({"version": broker::VERSION, "commands": commands}),
         );
-        for name in [DAEMON_PROGRAM, HOOK_PROGRAM, WORKER_PROGRAM, NETWORK_PROGRAM]
+        for name in [DAEMON_PROGRAM, HOOK_PROGRAM, WORKER_PROGRAM, CONNECTOR_PROGRAM]
             .into_iter()
             .filter(|it| !sibling(it).is_ok_and(|it| it.is_file()))
         {

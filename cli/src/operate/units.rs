@@ -5,7 +5,7 @@ mod render;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use broker::launcher::{NETWORK_PROGRAM, WORKER_PROGRAM};
+use broker::launcher::{CONNECTOR_PROGRAM, WORKER_PROGRAM};
 use serde::Serialize;
 use spool::text::shown;
 use spool::{Places, Root};
@@ -241,7 +241,7 @@ pub fn program(context: &Context, chosen: Option<&Path>, name: &str) -> Result<S
     };
     let writable = context.writable();
     let real = path.canonicalize().unwrap_or_else(|_| path.clone());
-    let workers = [WORKER_PROGRAM, NETWORK_PROGRAM].map(|it| real.with_file_name(it));
+    let workers = [WORKER_PROGRAM, CONNECTOR_PROGRAM].map(|it| real.with_file_name(it));
     [&path].into_iter().chain(&workers).try_for_each(|it| writable.check_program(it)).map_err(
         |problem| {
             format!("{problem}; install codex-wake with `cargo install` or its package first")

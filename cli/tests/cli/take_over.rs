@@ -107,6 +107,7 @@ fn its_roots_are_all_served_and_undo_puts_its_files_back() {
     world.ok("new_repo '../has unit'; new_repo ../listed; new_repo ../monitored");
     repo_unit(&world, "has unit");
     python_unit(&world, "codex-wake-supervisor", "codex-wake supervisor run");
+    python_unit(&world, "codex-wake-github-webhook-ci", "codex-wake-github-webhook --source ci");
     world.write(format!("{UNITS}/backup.service"), "[Service]\nExecStart=/bin/true\n");
     let listed = world.top().join("src/listed");
     let enrolment = json!({

@@ -54,13 +54,6 @@ impl Resolver for Pinned {
     }
 }
 
-/// It must run before confinement: the crypto library asks much of the kernel when it first seeds
-/// its generator, and aborts if it is refused.
-pub fn prepare() -> Result<(), &'static str> {
-    let random = rustls::crypto::aws_lc_rs::default_provider().secure_random;
-    random.fill(&mut [0]).map_err(|_| "the kernel gave no random bytes")
-}
-
 impl Client {
     pub fn new(endpoint: &Endpoint, reach: Reach, timeout: Duration, most_bytes: u64) -> Self {
         let bundle = CA_BUNDLES

@@ -47,5 +47,5 @@ new_repo() {
 install_into() {
     mkdir -p "$1"
     install -t "$1" "$TOP"/bin/codex-wake "$TOP"/bin/codex-waked "$TOP"/bin/codex-wake-hook \
-        "$TOP"/bin/codex-wake-network "$TOP"/bin/codex-wake-worker
+        "$TOP"/bin/codex-wake-connector "$TOP"/bin/codex-wake-worker
 }

@@ -35,12 +35,12 @@ pub fn idle(lab: &Lab, report: &mut Report) {
 
 /// Prints each process's share.
 pub fn pss_mib(daemon: &Daemon) -> f64 {
-    let of_process = |stat: &Stat| {
-        let mib = pss_bytes(stat.pid) as f64 / f64::from(1 << 20);
-        println!("   {:<52} PSS {mib:5.2} MiB", stat.comm);
+    let of_role = |alike: &[Stat]| {
+        let mib = alike.iter().map(|it| pss_bytes(it.pid)).sum::<u64>() as f64 / f64::from(1 << 20);
+        println!("   {:<52} PSS {mib:5.2} MiB", format!("{} x {}", alike.len(), alike[0].comm));
         mib
     };
-    daemon.processes().iter().map(of_process).sum()
+    daemon.processes().chunk_by(|a, b| a.comm == b.comm).map(of_role).sum()
 }
 
 fn pss_bytes(pid: i32) -> u64 {

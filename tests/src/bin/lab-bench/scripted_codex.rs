@@ -68,10 +68,14 @@ impl ScriptedCodex {
 
     /// When the next queue add arrived. It must be the one for `client_id`.
     pub fn wait_for_add(&self, client_id: &str) -> SystemTime {
-        let add = self.adds.recv_timeout(Duration::from_secs(30));
-        let add = add.expect("a queue add");
-        assert_eq!(add.client_id, client_id);
-        add.at
+        let (id, at) = self.next_add();
+        assert_eq!(id, client_id);
+        at
+    }
+
+    pub fn next_add(&self) -> (String, SystemTime) {
+        let add = self.adds.recv_timeout(Duration::from_secs(30)).expect("a queue add");
+        (add.client_id, add.at)
     }
 }
 

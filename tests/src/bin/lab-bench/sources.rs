@@ -111,8 +111,8 @@ pub fn many_jobs(lab: &Lab, report: &mut Report) {
         }
         jobs.iter().for_each(|(web, _)| web.answer(done.clone()));
         sample(&format!("{count} sources: last request to queue add"), count, || {
-            let (web, id) = jobs.pop().expect("a job");
-            let added = codex.wait_for_add(&id);
+            let (id, added) = codex.next_add();
+            let (web, _) = jobs.iter().find(|it| it.1 == id).expect("a job's wake");
             since(web.requests().pop().expect("a request").at, added)
         });
     }

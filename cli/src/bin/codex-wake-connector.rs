@@ -1,3 +1,3 @@
 fn main() -> std::process::ExitCode {
-    codex_wake::network::main()
+    codex_wake::connector::main()
 }
