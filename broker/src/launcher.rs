@@ -11,6 +11,8 @@ use std::{env, io};
 
 use ipc::Channel;
 use ipc::launch::{Launched, Settings, ToLauncher, Worker};
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
 use policy::grants::Grants;
 use policy::sources::Sources;
 use policy::{Role, Side, Surroundings};
@@ -67,6 +69,9 @@ impl Program {
     pub fn confined(&self, name: &str, role: Role, link: impl Into<OwnedFd>) -> Command {
         let mut command = self.command(name, role.profile().name, link);
         command.env_clear();
+        if role == Role::Gh {
+            command.process_group(0);
+        }
         command
     }
 }
@@ -187,6 +192,8 @@ impl Launcher {
 }
 
 pub fn end(mut child: Child) {
+    // The helper that runs `gh` leads a group, so that a `gh` that hangs ends with it.
+    let _ = killpg(Pid::from_raw(child.id().cast_signed()), Signal::SIGKILL);
     // Both fail only if the child has been reaped already.
     let _ = child.kill();
     let _ = child.wait();

@@ -21,7 +21,8 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         conclusions: Vec::new(),
         credential_ref: SecretName::gh(),
     };
-    let fetch_jobs = &mut |_: &WorkflowRun| Ok(serde_json::from_value(jobs.clone()).ok());
+    let fetch_jobs =
+        &mut |_: &WorkflowRun| Ok(serde_json::from_value(jobs.clone()).unwrap_or_default());
     let mut judge = Judge {
         source: &source,
         now: i64::MAX,

@@ -59,6 +59,7 @@ impl Remote for Github {
         (listing, known_jobs): &mut Self::Memory,
         watches: &Watches,
     ) -> Result<Reports<Evidence>, Trouble> {
+        self.api.check_share()?;
         listing.refresh(&mut self.api, token, filter, self.source.workflow_id)?;
         if listing.runs().any(|it| it.repository.id != self.source.repository_id) {
             let why = "another repository has its name now, or its id is wrong";

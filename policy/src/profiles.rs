@@ -157,6 +157,7 @@ pub static KEEPER: Profile = Profile {
     ports: Ports::None,
     calls: &[EVERY_ROLE, SPAWN, LAUNCH, CONNECT, calls! {
         SYS_socket, Unix(SOCK_SEQPACKET), "asking systemd's unit for a headless Codex";
+        SYS_setpgid, OneOf(0, &[0]), "the helper that runs `gh` leads a group, which ends with it";
         SYS_flock, Any, "a dispatcher, before it confines itself, takes a lease on our own app-server";
         #[cfg(target_arch = "x86_64")]
         SYS_mkdir, Any, "and makes the folders of Codex's that a rule is about to name";

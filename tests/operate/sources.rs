@@ -58,6 +58,12 @@ fn oneshots_and_brief_transitions_of_units_that_are_not_loaded() {
             assert_has(&wakes[3].wait_for_match(), "brief.service became inactive");
             assert_eq!(wakes[4].wait_for_evidence()["unit"]["active_state"], "failed");
         }
+        let never = arm(lab, "broken", "active");
+        lab.sh("! systemctl --user start broken");
+        let reset = arm(lab, "broken", "inactive");
+        lab.sh("systemctl --user reset-failed broken");
+        reset.wait_for_evidence();
+        assert_eq!(never.record().status, codex_wake_tests::Status::Pending);
         lab.sh("codex-wake systemd-unit source configure --source later --unit 1-later.service");
         let armed = lab.command("bash").args(["-c", "CODEX_THREAD_ID=t codex-wake systemd-unit becomes --source later --state inactive -- go"]).run();
         assert_has(&armed.stderr, "knows no 1-later.service yet");

@@ -299,3 +299,87 @@ fn a_worktree_has_the_sources_of_its_repository_and_another_repository_has_none(
         );
     });
 }
+
+#[test]
+fn runs_that_overlap_are_skipped_or_never_start() {
+    Lab::test(|lab| {
+        let (github, _daemon) = (Github::start(lab), daemon(lab));
+        github.configure(lab, "");
+        let earlier = github.add(CiRun::running(1, SHA));
+        github.add(CiRun::over(1, SHA, "skipped"));
+        let queued = CiRun { has_started: false, ..CiRun::running(2, &"2".repeat(40)) };
+        let queued = github.add(CiRun { branch: "next".into(), ..queued });
+        let (wake, next) = (of_commit(lab, ""), arm(lab, "github-ci completed --ref next"));
+        assert_waiting(&github, &wake);
+        github.end(queued, "cancelled");
+        assert_eq!(next.wait_for_evidence()["runs"]["conclusion"], "cancelled");
+
+        github.state().broken = Some("/jobs");
+        github.end(earlier, "failure");
+        let run = &wake.wait_for_evidence()["runs"]["runs"][0];
+        assert_eq!(run["conclusion"], "failure");
+        assert_eq!(run["failed_jobs"], json!(["(GitHub did not list the jobs)"]));
+    });
+}
+
+#[test]
+fn one_query_that_fails_does_not_make_the_others_flap() {
+    Lab::test(|lab| {
+        let (github, _daemon) = (Github::start(lab), daemon(lab));
+        github.configure(lab, "");
+        github.state().broken = Some("branch=cursed");
+        let (run, wake) = (github.add(CiRun::running(1, SHA)), of_commit(lab, ""));
+        arm(lab, "github-ci completed --ref cursed")
+            .wait_until("stuck", |it| it.last_error.is_some());
+        wake.wait_until("told", |it| it.last_error.is_some());
+        let events = wake.record().events.len();
+        github.web.next_requests(8);
+        assert_eq!(wake.record().events.len(), events);
+        github.end(run, "success");
+        wake.wait_for_evidence();
+    });
+}
+
+#[test]
+fn arming_and_cancelling_cannot_drain_the_quota() {
+    Lab::test(|lab| {
+        let (github, _daemon) = (Github::start(lab), daemon(lab));
+        github.configure(lab, "");
+        (0..1000).for_each(|_| _ = github.add(CiRun::over(1, SHA, "success")));
+        let is_refused = |_: &u8| {
+            let wake = arm(lab, "github-ci completed --ref main");
+            let listed = wake.listed();
+            wake.cancel().success();
+            listed.contains("its share")
+        };
+        assert!((0..100).find(is_refused).is_some());
+        assert!(github.state().quota_used < 250);
+    });
+}
+
+#[test]
+fn a_worker_that_keeps_ending_is_not_called_ready() {
+    Lab::test(|lab| {
+        let (github, daemon) = (Github::start(lab), daemon(lab));
+        github.configure(lab, "");
+        let wake = of_commit(lab, "");
+        github.state().outage = Some(Answer::Stall);
+        for _ in 0..4 {
+            let before = github.web.requests().len();
+            daemon.kill_after(Role::Github, || ());
+            codex_wake_tests::wait_until("a request", || github.web.requests().len() > before);
+        }
+        assert_has(&wake.listed(), "its observer keeps ending");
+    });
+}
+
+#[test]
+fn no_revision_has_git_run_a_program_of_the_repository() {
+    Lab::test(|lab| {
+        Github::start(lab).configure(lab, "");
+        lab.sh("touch f; git add f; git config core.fsmonitor 'touch ran; false'");
+        let arming = "CODEX_THREAD_ID=t codex-wake github-ci completed --commit :f -- go";
+        assert_has(&refused(lab, arming), "git knows no commit");
+        lab.sh("test ! -e ran; git rev-parse :f; test -e ran");
+    });
+}

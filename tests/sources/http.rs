@@ -195,7 +195,12 @@ fn tls_trusts_the_systems_store_and_checks_the_name() {
             lab.sh(&format!("codex-wake http-json source configure --source {host} --url https://{host}.example:{}/ --state-pointer /status --terminal-value done", web.port));
         }
         assert_has(&refused(lab, "codex-wake http-json source check jobs"), "UnknownIssuer");
+        let (_daemon, other) = (daemon(lab), arm(lab, "http-json completed --source other"));
+        let says =
+            |words| other.wait_until(words, |it| it.last_error.iter().any(|it| it.contains(words)));
+        says("UnknownIssuer");
         lab.trust_own_ca();
+        says("not valid for name");
         assert_has(&refused(lab, "codex-wake http-json source check other"), "not valid for name");
         assert!(web.requests().is_empty());
 
@@ -205,7 +210,6 @@ fn tls_trusts_the_systems_store_and_checks_the_name() {
             proxy.url("")
         );
         assert_has(&lab.sh(&check), "terminal=True");
-        let _daemon = daemon(lab);
         assert_eq!(
             arm(lab, "http-json completed --source jobs").wait_for_evidence()["job"]["state"],
             "done"

@@ -35,6 +35,7 @@ pub struct CiRun {
     pub ended: SystemTime,
     pub updated: SystemTime,
     pub jobs: Vec<(String, &'static str)>,
+    pub has_started: bool,
 }
 
 impl CiRun {
@@ -53,6 +54,7 @@ impl CiRun {
             ended: created,
             updated: created,
             jobs: Vec::new(),
+            has_started: true,
         }
     }
 
@@ -77,6 +79,8 @@ pub struct GithubState {
     pub quota_used: usize,
     /// Given to every request, for as long as it is set.
     pub outage: Option<Answer>,
+    /// Requests whose target has this get a 502.
+    pub broken: Option<&'static str>,
     /// Given to a write, after it has been carried out.
     pub after_write: Option<Answer>,
     base: String,
@@ -104,6 +108,7 @@ impl Github {
             name: REPOSITORY.into(),
             quota_used: 0,
             outage: None,
+            broken: None,
             after_write: None,
             base: web.url("/api/v3"),
             blanks: ["workflow-run", "job"].map(|name| description.blank(name)),
@@ -199,6 +204,8 @@ impl GithubState {
         let by_id = format!("/repositories/{REPOSITORY_ID}");
         if let Some(answer) = &self.outage {
             return answer.clone();
+        } else if self.broken.is_some_and(|it| target.contains(it)) {
+            return refusal(502, "Bad Gateway");
         } else if request.header("authorization") != Some(&format!("Bearer {}", self.token)) {
             return refusal(401, "Bad credentials");
         }
@@ -304,7 +311,8 @@ impl GithubState {
             (_, ["actions", "runs", id, "attempts", attempt, "jobs"]) => {
                 let run = &self.runs[id.parse::<usize>().expect("an id") - 1];
                 assert_eq!(*attempt, run.attempt.to_string());
-                let jobs = [&run.jobs[..], &[("set up".to_owned(), "success")]].concat();
+                let set_up = run.has_started.then(|| ("set up".to_owned(), "success"));
+                let jobs = Vec::from_iter(run.jobs.iter().cloned().chain(set_up));
                 let route = "/actions/runs/{run_id}/attempts/{attempt_number}/jobs";
                 paged(route, "jobs", jobs.len(), &|at| {
                     merged(self.blanks[1].clone(), &job_fields(run, &jobs[at].0, jobs[at].1))

@@ -9,7 +9,7 @@ use ipc::launch::{Settings, Worker};
 use ipc::source::{Secrets, SourceReport, SourceTask, Watch};
 use nix::poll::PollFd;
 use spool::Time;
-use spool::source::{Cause, Source, SourceHealth, SourceId, Trouble};
+use spool::source::{Cause, Kind, Source, SourceHealth, SourceId, Trouble};
 use tracing::{info, warn};
 
 use super::Key;
@@ -17,6 +17,10 @@ use super::link::{Heard, Launchers, Link};
 
 /// A worker that has had trouble is kept for this long, so that arming anew cuts no backoff short.
 const AFTER_TROUBLE: Duration = Duration::from_secs(60);
+/// A worker that counts against a quota is kept until it would have its whole share again.
+const AFTER_REQUESTS: Duration = Duration::from_secs(15 * 60);
+/// A worker that has ended this often in a row has a fault, however soundly it starts.
+const MOST_LOSSES: u32 = 3;
 /// A listener's health file is not written for every delivery.
 const BETWEEN_DELIVERIES: Duration = Duration::from_secs(60);
 
@@ -95,6 +99,16 @@ impl Feed {
         self.health.as_ref()?.as_ref()
     }
 
+    /// Otherwise each new wake would get a new worker, with a new burst of requests.
+    fn linger(&mut self) {
+        let time = match self.source.kind() {
+            Kind::GithubCi => AFTER_REQUESTS,
+            Kind::HttpJson => AFTER_TROUBLE,
+            Kind::SystemdUnit | Kind::GithubWebhook => return,
+        };
+        self.keep_until = self.keep_until.max(Instant::now() + time);
+    }
+
     fn is_unneeded(&self) -> bool {
         !self.source.should_listen() && self.parts().next().is_none() && !self.link.is_just_lost()
     }
@@ -139,6 +153,7 @@ impl Feed {
             ) => {
                 if matches!(report, SourceReport::Seen(_)) {
                     self.link.finish(ticket);
+                    self.linger();
                 }
                 News::Report(key, part, report)
             }
@@ -148,7 +163,10 @@ impl Feed {
             }
             Heard::Lost(subjects) => {
                 self.keep_until = self.keep_until.max(Instant::now() + AFTER_TROUBLE);
-                if let Some(why) = &self.link.problem {
+                let is_faulty = self.link.backoff.failures() > MOST_LOSSES;
+                let fault =
+                    is_faulty.then_some("its observer keeps ending; see `codex-wake service logs`");
+                if let Some(why) = self.link.problem.as_deref().or(fault) {
                     self.set_health(Some(Trouble::new(Cause::SourceUnavailable, why)));
                 }
                 if self.source.should_listen() {
@@ -184,8 +202,8 @@ impl Feed {
             Some(trouble) => {
                 warn!(source = %name, "{trouble}");
                 let asked = trouble.retry_at().map(|at| at.since(Time::now())).unwrap_or_default();
-                self.keep_until =
-                    Instant::now() + asked.clamp(AFTER_TROUBLE, Trouble::LONGEST_WAIT);
+                let wait = asked.clamp(AFTER_TROUBLE, Trouble::LONGEST_WAIT);
+                self.keep_until = self.keep_until.max(Instant::now() + wait);
             }
             None => info!(source = %name, "it can be read"),
         }
@@ -241,7 +259,10 @@ impl Feeds {
     }
 
     pub fn stop(&mut self, id: SourceId, ticket: Ticket) {
-        self.all.get_mut(&id).into_iter().for_each(|feed| feed.link.stop(ticket));
+        if let Some(feed) = self.all.get_mut(&id) {
+            feed.link.stop(ticket);
+            feed.linger();
+        }
     }
 
     /// While `is_busy`, a wake that is still to be taken up may need a feed that has none.

@@ -4,6 +4,7 @@ use serde::Serialize;
 use spool::{Predicate, Spool, Status, Time, WakeId};
 
 use super::archive::{self, Archived};
+use super::import::is_copy_of_pending;
 use crate::context::Context;
 use crate::duration;
 use crate::error::Result;
@@ -94,6 +95,9 @@ pub fn run(context: &Context, args: &Args) -> Result<Output> {
                 ["other_version"],
                 "clean it up with the version that wrote it, or delete its file",
             );
+            protected.push(Protected { wake, reasons, repair });
+        } else if is_copy_of_pending(&context.root, &wake.wake_id) {
+            let (reasons, repair) = (["imported"], "delete the original's file in pending/ first");
             protected.push(Protected { wake, reasons, repair });
         } else {
             matched.push(Matched { wake, deleted: args.delete });

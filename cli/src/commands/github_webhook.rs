@@ -128,7 +128,7 @@ fn listener_of(source: &Source) -> Result<&Listener> {
 impl Configure {
     /// What is not given stays, so that a rotation cannot move the listener.
     fn run(&self, defined: &Defined) -> Result<Output> {
-        defined.get(Kind::GithubCi, &self.source)?;
+        let polled = defined.get(Kind::GithubCi, &self.source)?;
         let earlier = defined.find(KIND, &self.source);
         let before = earlier.map(listener_of).transpose()?;
         let definition =
@@ -139,6 +139,8 @@ impl Configure {
             &self.switch,
             definition.map(Definition::GithubWebhook),
         )?;
+        // From a worktree too, it belongs with the source that it gives hints to.
+        source.wake_root.clone_from(&polled.wake_root);
 
         let name = listener_of(&source)?.secret_ref.clone();
         let offered = secrets::gather(&source, secrets::from_shell)?

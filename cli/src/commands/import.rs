@@ -15,7 +15,7 @@ use crate::error::{Result, refuse};
 use crate::output::{self, Output, say};
 use crate::sources::{Defined, Switch, secrets};
 
-pub use self::wakes::copy_id;
+pub use self::wakes::{copy_id, is_copy_of_pending};
 
 #[derive(clap::Args)]
 pub struct Args {

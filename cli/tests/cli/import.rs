@@ -168,6 +168,11 @@ fn a_copy_waits_from_where_its_original_began() {
     world.ok("rm same");
     job.kill();
     [same, exit].iter().for_each(|id| assert_has(&world.wait_fired(id), "Condition met"));
+    world.ok(
+        "codex-wake cancel --all; codex-wake cleanup --archive-terminal --older-than 1ms --delete",
+    );
+    assert_has(&world.ok("codex-wake cleanup --older-than 1ms --delete"), "reasons=imported");
+    assert_has(&world.ok("person codex-wake import --yes"), "nothing new");
     assert!(!world.run("codex-wake doctor").stderr.contains("Python"), "{}", daemon.log());
 }
 

@@ -215,6 +215,7 @@ fn update(sample: &mut Sample, properties: &Properties) {
     sample.is_found = text("LoadState").map_or(sample.is_found, |it| it != "not-found");
     sample.became_active_us = time("ActiveEnterTimestampMonotonic");
     sample.became_inactive_us = time("InactiveEnterTimestampMonotonic");
+    sample.changed_us = time("StateChangeTimestampMonotonic");
 }
 
 /// As sd-bus spells a name in a path.

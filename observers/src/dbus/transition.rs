@@ -15,6 +15,7 @@ pub struct Sample {
     pub manager_started_us: u64,
     pub became_active_us: u64,
     pub became_inactive_us: u64,
+    pub changed_us: u64,
 }
 
 pub struct Watched {
@@ -66,8 +67,11 @@ impl Watched {
                 Some(UnitOutcome::Transition)
             }
             UnitState::Active => {
-                let is_done =
-                    sample.is_oneshot && sample.state == "inactive" && (was_running || has_ended);
+                // `reset-failed` changes the state, and leaves the time of the end.
+                let was_reset = sample.changed_us > sample.became_inactive_us;
+                let is_done = sample.is_oneshot
+                    && sample.state == "inactive"
+                    && if has_ended { !was_reset } else { was_running };
                 is_done.then_some(UnitOutcome::OneshotDone)
             }
             UnitState::Inactive | UnitState::Failed => {

@@ -1,6 +1,6 @@
 //! GitHub's REST conventions: its headers, redirects, links and rate limits.
 
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use ipc::source::Secret;
 use serde::de::DeserializeOwned;
@@ -19,6 +19,9 @@ const MOST_PAGES: usize = 10;
 const MOST_REDIRECTS: usize = 3;
 /// The least that GitHub asks for after a secondary limit that names no time. It doubles.
 const SECONDARY_WAIT: Duration = Duration::from_secs(60);
+/// Beyond a burst, a source spends a fifth of a token's 5,000 requests an hour, whoever arms it.
+const PER_REQUEST: Duration = Duration::from_millis(3600);
+const BURST: u32 = 200;
 /// Its `Date` has whole seconds, and takes time to arrive.
 const SKEW_TOLERANCE_MS: u64 = 2000;
 
@@ -33,6 +36,8 @@ pub struct Api {
     secondary_limits: u32,
     /// The last request that the primary limit allows has been made.
     exhausted: Option<Trouble>,
+    /// When the requests that cost quota will have been paid for.
+    paid_at: Instant,
 }
 
 pub fn reach(api: &Endpoint) -> Reach {
@@ -61,7 +66,16 @@ impl Api {
             poll_interval: Duration::ZERO,
             secondary_limits: 0,
             exhausted: None,
+            paid_at: Instant::now(),
         }
+    }
+
+    /// For the start of a reading, so that one of many pages is never cut short.
+    pub fn check_share(&self) -> Result<(), Trouble> {
+        let debt = self.paid_at.saturating_duration_since(Instant::now());
+        let Some(wait) = debt.checked_sub(PER_REQUEST * BURST) else { return Ok(()) };
+        let why = "it has used its share of the token's hourly requests";
+        Err(Trouble::new(Cause::RateLimited, why).retrying_after(Some(wait + PER_REQUEST * 10)))
     }
 
     pub fn url(&self, below_repository: &str) -> String {
@@ -155,6 +169,9 @@ impl Api {
             .filter_map(|(name, value)| Some((name, value?)))
             .fold(request, |it, (name, value)| it.header(name, value));
         let reply = self.client.send(request, token, body)?;
+        if reply.status != StatusCode::NOT_MODIFIED {
+            self.paid_at = self.paid_at.max(Instant::now()) + PER_REQUEST;
+        }
 
         let skew = millis(reply.sent_at()).saturating_sub(millis(SystemTime::now()));
         self.skew_ms = if skew.unsigned_abs() > SKEW_TOLERANCE_MS { skew } else { 0 };

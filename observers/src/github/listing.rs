@@ -11,7 +11,7 @@ use spool::source::Trouble;
 use ureq::http::StatusCode;
 
 use super::api::{self, Api};
-use super::runs::{Job, Jobs, WorkflowRun};
+use super::runs::{Job, WorkflowRun};
 
 /// A rerun that begins and ends between two polls changes only its own page.
 const BETWEEN_SWEEPS: Duration = Duration::from_secs(600);
@@ -127,7 +127,8 @@ impl Listing {
     }
 }
 
-pub fn jobs(api: &mut Api, token: Option<&Secret>, run: &WorkflowRun) -> Result<Jobs, Trouble> {
+/// None, if GitHub no longer has them.
+pub fn jobs(api: &mut Api, token: Option<&Secret>, run: &WorkflowRun) -> Result<Vec<Job>, Trouble> {
     #[derive(Deserialize)]
     struct JobsPage {
         jobs: Vec<Job>,
@@ -135,7 +136,7 @@ pub fn jobs(api: &mut Api, token: Option<&Secret>, run: &WorkflowRun) -> Result<
     let url =
         api.url(&format!("/actions/runs/{}/attempts/{}/jobs?per_page=100", run.id, run.attempt()));
     match api.pages::<JobsPage>(token, url) {
-        Err(trouble) if trouble.message == api::NOT_FOUND => Ok(None),
-        pages => Ok(Some(pages?.into_iter().flat_map(|it| it.jobs).collect())),
+        Err(trouble) if trouble.message == api::NOT_FOUND => Ok(Vec::new()),
+        pages => Ok(pages?.into_iter().flat_map(|it| it.jobs).collect()),
     }
 }

@@ -51,10 +51,8 @@ pub struct Job {
     completed_at: Option<Time>,
 }
 
-/// `None` if GitHub no longer has them.
-pub type Jobs = Option<Vec<Job>>;
 /// By run and attempt, for attempts that are over. They do not change.
-pub type KnownJobs = HashMap<(u64, u32), Jobs>;
+pub type KnownJobs = HashMap<(u64, u32), Vec<Job>>;
 
 /// A word that GitHub adds later is taken for the worst, so that nobody is left waiting.
 fn conclusion_of(word: &Option<String>) -> Option<Conclusion> {
@@ -98,7 +96,7 @@ pub struct Judge<'a> {
     /// How far GitHub's clock is ahead of ours.
     pub skew_ms: i64,
     pub known_jobs: &'a mut KnownJobs,
-    pub fetch_jobs: &'a mut dyn FnMut(&WorkflowRun) -> Result<Jobs, Trouble>,
+    pub fetch_jobs: &'a mut dyn FnMut(&WorkflowRun) -> Result<Vec<Job>, Trouble>,
 }
 
 impl Judge<'_> {
@@ -114,7 +112,7 @@ impl Judge<'_> {
             RunScope::Commit { sha, appear_within_ms } => {
                 let is_late = u64::try_from(self.now.saturating_sub(armed_at))
                     .is_ok_and(|it| it >= *appear_within_ms);
-                self.of_commit(runs.filter(|it| it.head_sha == *sha).collect(), is_late)
+                Ok(self.of_commit(runs.filter(|it| it.head_sha == *sha).collect(), is_late))
             }
             RunScope::Branch { name } => {
                 let is_wanted = |it: &&WorkflowRun| {
@@ -130,34 +128,24 @@ impl Judge<'_> {
         }
     }
 
-    fn of_commit(
-        &mut self,
-        mut runs: Vec<&WorkflowRun>,
-        is_late: bool,
-    ) -> Result<Option<RunsEnd>, Trouble> {
+    fn of_commit(&mut self, mut runs: Vec<&WorkflowRun>, is_late: bool) -> Option<RunsEnd> {
         runs.retain(|it| {
             self.source.refs.is_empty() || it.is_on(|name| self.source.has_branch(name))
         });
         // Anyone can open a pull request with our commit, but ours may have been pushed to a fork.
         let has_own = runs.iter().any(|it| !it.is_from_fork());
         runs.retain(|it| it.is_from_fork() != has_own);
-        runs.sort_by_key(|it| it.id);
-        // A later run replaces one that it has cancelled or repeated.
+        // A later run replaces one that it has cancelled or repeated. A skipped one has done neither.
+        runs.sort_by_key(|it| (it.conclusion() != Some(Conclusion::Skipped), it.id));
         let latest = BTreeMap::from_iter(
             runs.iter().map(|it| ((it.workflow_id, &it.event, &it.head_branch), *it)),
         );
-        let Some(newest) = latest.values().map(|it| it.created_at.millis()).max() else {
-            return Ok(is_late.then(|| RunsEnd {
-                conclusion: None,
-                total_runs: 0,
-                runs: Vec::new(),
-            }));
+        let Some(newest) = runs.iter().map(|it| it.created_at.millis()).max() else {
+            return is_late.then(|| RunsEnd { conclusion: None, total_runs: 0, runs: Vec::new() });
         };
         let is_gathering = self.now.saturating_add(self.skew_ms) < newest + GATHERING_MS;
-        if is_gathering || latest.values().any(|it| it.conclusion().is_none()) {
-            return Ok(None);
-        }
-        self.describe(latest.into_values().collect()).map(Some)
+        let is_over = !is_gathering && runs.iter().all(|it| it.conclusion().is_some());
+        is_over.then(|| self.describe(latest.into_values().collect()))
     }
 
     fn first_since(
@@ -168,42 +156,43 @@ impl Judge<'_> {
         runs.sort_by_key(|it| (it.updated_at, it.id));
         for run in runs {
             let is_recent = |time: Time| time.millis() + WINDING_UP_MS >= since;
+            // A run that is cancelled in a queue ends with no job.
             if is_recent(run.run_started_at.unwrap_or(run.created_at))
                 || self
                     .jobs(run)?
-                    .is_some_and(|jobs| jobs.iter().filter_map(|it| it.completed_at).any(is_recent))
+                    .iter()
+                    .filter_map(|it| it.completed_at)
+                    .max()
+                    .is_none_or(is_recent)
             {
-                return self.describe(vec![run]).map(Some);
+                return Ok(Some(self.describe(vec![run])));
             }
         }
         Ok(None)
     }
 
-    fn jobs(&mut self, run: &WorkflowRun) -> Result<Option<&[Job]>, Trouble> {
-        let jobs = match self.known_jobs.entry((run.id, run.attempt())) {
+    fn jobs(&mut self, run: &WorkflowRun) -> Result<&[Job], Trouble> {
+        Ok(match self.known_jobs.entry((run.id, run.attempt())) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(place) => place.insert((self.fetch_jobs)(run)?),
-        };
-        Ok(jobs.as_deref())
-    }
-
-    fn describe(&mut self, mut runs: Vec<&WorkflowRun>) -> Result<RunsEnd, Trouble> {
-        runs.sort_by_key(|it| (Reverse(it.conclusion()), it.id));
-        let described = runs
-            .iter()
-            .take(MOST_RUNS)
-            .map(|it| self.describe_run(it))
-            .collect::<Result<Vec<_>, _>>()?;
-        Ok(RunsEnd {
-            conclusion: described.first().map(|it| it.conclusion),
-            total_runs: runs.len().try_into().unwrap_or(u32::MAX),
-            runs: described,
         })
     }
 
-    fn describe_run(&mut self, run: &WorkflowRun) -> Result<Run, Trouble> {
+    fn describe(&mut self, mut runs: Vec<&WorkflowRun>) -> RunsEnd {
+        runs.sort_by_key(|it| (Reverse(it.conclusion()), it.id));
+        let described = Vec::from_iter(runs.iter().take(MOST_RUNS).map(|it| self.describe_run(it)));
+        RunsEnd {
+            conclusion: described.first().map(|it| it.conclusion),
+            total_runs: runs.len().try_into().unwrap_or(u32::MAX),
+            runs: described,
+        }
+    }
+
+    fn describe_run(&mut self, run: &WorkflowRun) -> Run {
         let conclusion = run.conclusion().unwrap_or(Conclusion::Failure);
-        let jobs = if conclusion > Conclusion::Success { self.jobs(run)? } else { None };
+        let jobs = if conclusion > Conclusion::Success { self.jobs(run) } else { Ok(&[][..]) };
+        // The result is known, and does not wait for its details.
+        let unlisted = jobs.is_err().then(|| "(GitHub did not list the jobs)".to_owned());
         let has_failed = |it: &&Job| conclusion_of(&it.conclusion) > Some(Conclusion::Cancelled);
         let failed = Vec::from_iter(jobs.into_iter().flatten().filter(has_failed));
         let more = failed
@@ -211,7 +200,7 @@ impl Judge<'_> {
             .checked_sub(MOST_JOBS)
             .filter(|it| *it > 0)
             .map(|it| format!("and {it} more"));
-        Ok(Run {
+        Run {
             run_id: run.id,
             run_attempt: run.attempt(),
             workflow: clipped(run.name.as_deref().unwrap_or_default(), NAME_BYTES),
@@ -223,8 +212,8 @@ impl Judge<'_> {
                 .iter()
                 .take(MOST_JOBS)
                 .map(|it| clipped(&it.name, NAME_BYTES))
-                .chain(more)
+                .chain(more.or(unlisted))
                 .collect(),
-        })
+        }
     }
 }

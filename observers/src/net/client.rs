@@ -16,7 +16,7 @@ use ureq::{Agent, Error};
 use super::address::{self, Reach};
 
 /// Where distributions keep all trusted certificates in one file, a company's own included.
-const CA_BUNDLES: [&str; 4] = [
+pub const CA_BUNDLES: [&str; 4] = [
     "/etc/ssl/certs/ca-certificates.crt",
     "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",
     "/etc/ssl/ca-bundle.pem",

@@ -2,16 +2,16 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::error::Error;
-use std::fs::File;
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use ipc::source::{Answer, Question, Secret, SourceReport, SourceTask, Watch};
 use ipc::{BrokerLink, FromWorker, Ticket, ToWorker};
 use nix::poll::{PollFd, PollFlags, ppoll};
-use spool::Time;
 use spool::source::{Cause, Definition, Evidence, Trouble};
+use spool::{Fingerprint, Time};
 
+use super::client::CA_BUNDLES;
 use crate::Reports;
 
 type Fatal = Box<dyn Error + Send + Sync>;
@@ -54,6 +54,8 @@ struct Group<R: Remote> {
     memory: R::Memory,
     due: Instant,
     is_hinted: bool,
+    trouble: Option<Trouble>,
+    failures: u32,
 }
 
 enum Token {
@@ -71,7 +73,8 @@ struct Poller<'a, R: Remote> {
     groups: BTreeMap<R::Query, Group<R>>,
     queries: HashMap<Ticket, R::Query>,
     health: Option<Option<Trouble>>,
-    had_resolver: bool,
+    settings: SystemSettings,
+    /// Of the source as a whole: its token, and its rate limits.
     failures: u32,
     not_before: Instant,
     /// When the readings so far will have been paid for at [`PACE`].
@@ -96,7 +99,7 @@ pub fn poll<R: Remote>(broker: &BrokerLink<SourceTask, SourceReport>) -> Result<
         groups: BTreeMap::new(),
         queries: HashMap::new(),
         health: None,
-        had_resolver: can_read_resolver(),
+        settings: SystemSettings::now(),
         failures: 0,
         not_before: Instant::now(),
         paid_at: Instant::now(),
@@ -122,8 +125,23 @@ pub fn poll<R: Remote>(broker: &BrokerLink<SourceTask, SourceReport>) -> Result<
     }
 }
 
-fn can_read_resolver() -> bool {
-    File::open("/etc/resolv.conf").is_ok()
+/// The CA bundle is read once, and Landlock's rule is for the file that was there at the start. So
+/// it takes a new worker to follow a change of these.
+#[derive(PartialEq)]
+pub struct SystemSettings(Vec<Option<Fingerprint>>);
+
+impl SystemSettings {
+    pub fn now() -> Self {
+        let paths = ["/etc/resolv.conf", "/etc/hosts"].into_iter().chain(CA_BUNDLES);
+        Self(paths.map(|it| Fingerprint::of(it.as_ref()).ok().flatten()).collect())
+    }
+}
+
+fn next_try(every: Duration, failures: &mut u32, trouble: &Trouble) -> Instant {
+    let doubled = every.saturating_mul(2u32.saturating_pow(*failures));
+    let asked = trouble.retry_at().map(|at| at.since(Time::now())).unwrap_or_default();
+    *failures = failures.saturating_add(1);
+    Instant::now() + doubled.min(LONGEST_BACKOFF).max(asked)
 }
 
 fn wait(link: impl AsFd, until: Option<Instant>) -> nix::Result<()> {
@@ -146,6 +164,8 @@ impl<R: Remote> Poller<'_, R> {
                     memory: Default::default(),
                     due,
                     is_hinted: false,
+                    trouble: None,
+                    failures: 0,
                 };
                 self.groups.entry(query.clone()).or_insert_with(new).watches.insert(ticket, *watch);
                 self.queries.insert(ticket, query);
@@ -201,30 +221,35 @@ impl<R: Remote> Poller<'_, R> {
             self.every
         };
         group.due = Instant::now() + every.max(self.remote.least_interval());
-        let seen = match reading {
-            Ok(seen) => seen,
-            Err(trouble) => return self.fail(trouble),
-        };
-        for (ticket, evidence) in seen {
-            self.stop(ticket);
-            self.report(ticket, SourceReport::Seen(evidence))?;
+        match reading {
+            Err(_) if self.settings != SystemSettings::now() => {
+                return Err("the resolver's settings or the CA store have changed".into());
+            }
+            Err(trouble)
+                if trouble.cause == Cause::AuthUnavailable || trouble.retry_at().is_some() =>
+            {
+                return self.fail(trouble);
+            }
+            Err(trouble) => {
+                group.due = next_try(self.every, &mut group.failures, &trouble);
+                group.trouble = Some(trouble);
+            }
+            Ok(seen) => {
+                (group.trouble, group.failures, self.failures) = (None, 0, 0);
+                for (ticket, evidence) in seen {
+                    self.stop(ticket);
+                    self.report(ticket, SourceReport::Seen(evidence))?;
+                }
+            }
         }
-        self.failures = 0;
-        self.set_health(None)
+        self.set_health(self.groups.values().find_map(|it| it.trouble.clone()))
     }
 
     fn fail(&mut self, trouble: Trouble) -> Result<(), Fatal> {
-        // Landlock's rule is for the file that was there at the start. A new worker has a new rule.
-        if self.had_resolver && !can_read_resolver() {
-            return Err("the resolver's settings have been replaced".into());
-        }
         if trouble.cause == Cause::AuthUnavailable && self.remote.needs_token() {
             self.token = Token::Missing;
         }
-        let doubled = self.every.saturating_mul(2u32.saturating_pow(self.failures));
-        let asked = trouble.retry_at().map(|at| at.since(Time::now())).unwrap_or_default();
-        self.not_before = Instant::now() + doubled.min(LONGEST_BACKOFF).max(asked);
-        self.failures = self.failures.saturating_add(1);
+        self.not_before = next_try(self.every, &mut self.failures, &trouble);
         self.set_health(Some(trouble))
     }
 

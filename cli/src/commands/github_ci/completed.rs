@@ -85,7 +85,9 @@ fn commit(context: &Context, revision: &str) -> Result<String> {
         return Ok(revision.to_lowercase());
     }
     let peeled = format!("{revision}^{{commit}}");
-    match git(context, &["rev-parse", "--verify", "--quiet", "--end-of-options", &peeled]) {
+    let resolve = || git(context, &["rev-parse", "--verify", "-q", "--end-of-options", &peeled]);
+    // With a colon, git reads the index and the trees. No commit's name needs one.
+    match (!revision.contains(':')).then(resolve).flatten() {
         Some(sha) if is_sha(&sha) => Ok(sha),
         _ => refuse!(
             "git knows no commit {} here; give a whole hash with --commit, or a branch with --ref",
@@ -94,10 +96,12 @@ fn commit(context: &Context, revision: &str) -> Result<String> {
     }
 }
 
-/// The MCP server runs this outside any sandbox, so no transport is allowed: through one, a
-/// repository that lacks an object could have git run a program.
+/// The MCP server runs this outside any sandbox, in a repository that the agent may have made. Its
+/// config can name a program in two places that these commands reach: a transport, for an object
+/// that is missing, and the index's monitor.
 fn git(context: &Context, arguments: &[&str]) -> Option<String> {
     let output = Command::new(context.writable().find("git".as_ref()).ok()?)
+        .args(["--no-pager", "-c", "core.fsmonitor=false", "-c", "safe.bareRepository=explicit"])
         .args(arguments)
         .current_dir(&context.cwd)
         .envs([("GIT_NO_LAZY_FETCH", "1"), ("GIT_ALLOW_PROTOCOL", "")])

@@ -2,19 +2,23 @@
 
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::time::Duration;
 
+use nix::time::{ClockId, clock_gettime};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use spool::source::{Baseline, Kind, RunScope, RunsWatch, Source};
 use spool::{
-    Arming, FileEvent, Fingerprint, Predicate, ProcessIdentity, Record, SourceName, Spool, Status,
-    WakeId, digest, json,
+    Arming, FileEvent, Fingerprint, Predicate, ProcessIdentity, Record, Root, SourceName, Spool,
+    Status, Time, WakeId, digest, json,
 };
 
 use crate::commands::systemd_unit;
 use crate::error::{Result, refuse};
 use crate::sources::check;
+
+const COPY: &str = ".imported";
 
 #[derive(Deserialize)]
 struct Signal {
@@ -61,7 +65,13 @@ struct Resource {
 
 /// It follows from the original's, so importing twice makes one copy.
 pub fn copy_id(original: &WakeId) -> Option<WakeId> {
-    format!("{original}.imported").parse().ok()
+    format!("{original}{COPY}").parse().ok()
+}
+
+/// A copy is all that tells that its original has been imported.
+pub fn is_copy_of_pending(root: &Root, id: &WakeId) -> bool {
+    let original = id.as_str().strip_suffix(COPY).and_then(|it| it.parse().ok());
+    original.is_some_and(|it| root.record_path(Status::Pending, &it).exists())
 }
 
 /// `None` for a wake that needs no copy, or has one.
@@ -84,7 +94,14 @@ pub fn copies(spool: &Spool, sources: &[Source]) -> Result<Vec<Result<Option<Rec
 fn copy(id: WakeId, original: &Record, sources: &[Source]) -> Result<Record> {
     let signal: Signal = json::parse(json::line(&original.predicate).as_bytes())?;
     let target = original.target.get().map_err(|why| format!("its target is unusable ({why})"))?;
-    let predicate = signal.predicate(&original.cwd, sources)?;
+    let mut predicate = signal.predicate(&original.cwd, sources)?;
+    let uptime = Duration::from(clock_gettime(ClockId::CLOCK_BOOTTIME)?);
+    // Its baseline is then of another manager.
+    if let Predicate::UnitState(watch) = &mut predicate
+        && Time::now().since(original.created_at) > uptime
+    {
+        watch.registered_boot_id.clear();
+    }
     let arming = Arming {
         max_attempts: Some(original.max_attempts),
         ..Arming::new(
