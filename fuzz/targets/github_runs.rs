@@ -41,9 +41,9 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
             conclusions: Vec::new(),
         };
         let Some(end) = judge.end(&Vec::from_iter(&runs), &watch, 0).unwrap() else { continue };
-        let mut texts =
+        let texts =
             end.runs.iter().flat_map(|it| it.failed_jobs.iter().chain([&it.workflow, &it.url]));
-        assert!(!texts.any(|it| it.contains(spool::text::is_hostile)));
+        assert_eq!(texts.filter(|it| it.contains(spool::text::is_hostile)).count(), 0);
         ipc::codec::encode(&SourceReport::Seen(Evidence::Runs(end))).unwrap();
     }
 });

@@ -347,7 +347,11 @@ fn arming_and_cancelling_cannot_drain_the_quota() {
         github.configure(lab, "");
         (0..1000).for_each(|_| _ = github.add(CiRun::over(1, SHA, "success")));
         let is_refused = |_: &u8| {
+            let spent = github.state().quota_used;
             let wake = arm(lab, "github-ci completed --ref main");
+            codex_wake_tests::wait_until("a reading", || {
+                github.state().quota_used >= spent + 10 || wake.record().last_error.is_some()
+            });
             let listed = wake.listed();
             wake.cancel().success();
             listed.contains("its share")

@@ -49,14 +49,14 @@ fn a_job_from_its_definition_to_its_removal() {
             lab.wake(&lab.sh("CODEX_THREAD_ID=t codex-wake http-json completed --source job"));
         assert_eq!(later.wait_for_evidence()["job"], expected);
         assert_has(&later.record().prompt, &web.url("/job"));
-        wait_until("the worker to end", || {
-            daemon.processes().iter().all(|it| it.comm != "cw-http")
-        });
         daemon.wait_until_quiet();
 
         lab.sh(&format!("codex-wake cancel {}; codex-wake cancel {}", wake.id, later.id));
         assert_eq!(lab.sh("codex-wake http-json source remove job"), "removed=job\n");
         assert_eq!(lab.sh("codex-wake http-json source list --json"), "{\"sources\":[]}\n");
+        wait_until("the worker to end", || {
+            daemon.processes().iter().all(|it| it.comm != "cw-http")
+        });
     });
 }
 

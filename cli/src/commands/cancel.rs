@@ -81,7 +81,8 @@ pub fn is_for(record: &Record, thread: &ThreadId) -> bool {
 fn all(context: &Context, owner: &mut Owner, as_json: bool) -> Result<Output> {
     let caller = calling_thread()?;
     let is_meant = |it: &Record| {
-        it.status.is_active() && caller.as_ref().is_none_or(|thread| is_for(it, thread))
+        let is_ours = it.status.is_active() && !it.is_foreign();
+        is_ours && caller.as_ref().is_none_or(|thread| is_for(it, thread))
     };
     let ids = listing::all(context, false, |record, _| is_meant(&record).then_some(record.id))?;
     let (mut cancelled, mut failures) = (Vec::new(), Vec::new());
