@@ -6,6 +6,9 @@ readonly pueue_version=4.0.3
 readonly cargo_deny_version=0.19.0
 readonly gh_version=2.102.0
 readonly github_description_version=24.0.0
+readonly openclaw_version=2026.9.6
+readonly node_version=24.16
+readonly js_tools=(typescript@7.1.2 oxlint@1.100.0 @types/node@24.19.3)
 readonly tools=$PWD/target/tools
 
 die() {
@@ -29,6 +32,11 @@ need() {
     DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${packages[@]}"
 }
 
+# npm_install FOLDER PACKAGE...
+npm_install() {
+    npm install --prefix "$tools/$1" --no-audit --no-fund --ignore-scripts --loglevel error "${@:2}"
+}
+
 # What every lab needs: a Rust toolchain, namespaces, tmux and the pinned Codex.
 need_lab() {
     command -v cargo >/dev/null ||
@@ -36,8 +44,7 @@ need_lab() {
     need cc:build-essential git:git ip:iproute2 mount:mount node:nodejs npm:npm ps:procps \
         setpriv:util-linux tmux:tmux unshare:util-linux
     if [[ $("$tools/codex/node_modules/.bin/codex" --version 2>/dev/null) != *" $codex_version" ]]; then
-        npm install --prefix "$tools/codex" --no-audit --no-fund --ignore-scripts --loglevel error \
-            "@openai/codex@$codex_version"
+        npm_install codex "@openai/codex@$codex_version"
     fi
 }
 
@@ -55,15 +62,27 @@ need_source_lab() {
     rm "$package"
 }
 
+# The real gateway, on a Node of its own, and what checks the plugin's source.
+need_openclaw() {
+    [[ -x $tools/node/bin/node ]] || fetch_tool node "nodejs=$node_version"
+    local PATH=$tools/node/bin:$PATH
+    grep -qs "\"version\": \"$openclaw_version\"" "$tools/openclaw/node_modules/openclaw/package.json" ||
+        npm_install openclaw "openclaw@$openclaw_version"
+    [[ -x $tools/js/node_modules/.bin/oxlint ]] || npm_install js "${js_tools[@]}"
+}
+
+# fetch_tool FOLDER PACKAGE=VERSION
+fetch_tool() {
+    command -v micromamba >/dev/null || die "$2 is missing. Install micromamba, which then fetches it."
+    micromamba create --yes --quiet --root-prefix "$tools/mamba" --prefix "$tools/$1" \
+        --override-channels --channel conda-forge "$2"
+}
+
 # need_tool NAME VERSION
 # For a program that Debian lacks, or has too old. It is put on the PATH.
 need_tool() {
     PATH=$PATH:$tools/$1/bin
-    command -v "$1" >/dev/null && return
-    command -v micromamba >/dev/null ||
-        die "$1 is missing. Install version $2 of it, or micromamba, which then fetches it."
-    micromamba create --yes --quiet --root-prefix "$tools/mamba" --prefix "$tools/$1" \
-        --override-channels --channel conda-forge "$1=$2"
+    command -v "$1" >/dev/null || fetch_tool "$1" "$1=$2"
 }
 
 need_pueue() {

@@ -7,6 +7,7 @@ const FORGIVEN_AFTER: Duration = Duration::from_secs(10);
 /// Doubles the wait after each failure in a row.
 #[derive(Debug)]
 pub struct Backoff {
+    first: Duration,
     longest: Duration,
     failures: u32,
     until: Option<Instant>,
@@ -14,7 +15,11 @@ pub struct Backoff {
 
 impl Backoff {
     pub const fn up_to(longest: Duration) -> Self {
-        Self { longest, failures: 0, until: None }
+        Self::between(FIRST_WAIT, longest)
+    }
+
+    pub const fn between(first: Duration, longest: Duration) -> Self {
+        Self { first, longest, failures: 0, until: None }
     }
 
     /// Returns when to try again.
@@ -22,13 +27,13 @@ impl Backoff {
         if self.until.is_some_and(|until| until.elapsed() > FORGIVEN_AFTER) {
             self.reset();
         }
-        let wait = FIRST_WAIT.saturating_mul(2u32.saturating_pow(self.failures));
+        let wait = self.first.saturating_mul(2u32.saturating_pow(self.failures));
         self.failures = self.failures.saturating_add(1);
         *self.until.insert(Instant::now() + wait.min(self.longest))
     }
 
     pub fn reset(&mut self) {
-        *self = Self::up_to(self.longest);
+        *self = Self::between(self.first, self.longest);
     }
 
     pub fn failures(&self) -> u32 {

@@ -107,6 +107,7 @@ impl Local {
                     Sources::load_one(id, places).filter(|it| Worker::helper_of(it) == worker);
                 self.session.helper_arguments(&source.ok_or("that source has changed")?, places)?
             }
+            Worker::GatewaySecret(id) => Session::gateway_arguments(id, places),
             _ => Vec::new(),
         })
     }
@@ -124,7 +125,9 @@ pub fn program_of(role: Role) -> &'static str {
 /// The port or the address that a worker of the network side is held to.
 pub fn network_argument(worker: Worker) -> Option<String> {
     match worker {
-        Worker::Http(_, port) | Worker::Github(_, port) => Some(port.to_string()),
+        Worker::Http(_, port) | Worker::Github(_, port) | Worker::Openclaw(_, port) => {
+            Some(port.to_string())
+        }
         Worker::Webhook(_, address) => Some(address.to_string()),
         _ => None,
     }

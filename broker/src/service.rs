@@ -8,6 +8,8 @@ mod dispatch;
 mod duties;
 mod feed;
 mod feeding;
+mod gateway;
+mod helper;
 mod intake;
 mod link;
 mod observe;

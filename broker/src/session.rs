@@ -8,6 +8,7 @@ use policy::grants::Grants;
 use policy::programs::Writable;
 use policy::sources::secret_file_name;
 use spool::Places;
+use spool::openclaw::GatewayId;
 use spool::source::Source;
 
 use crate::Fatal;
@@ -29,6 +30,14 @@ impl Session {
             gh_config: folder("GH_CONFIG_DIR")
                 .unwrap_or_else(|| places.config.with_file_name("gh")),
         }
+    }
+
+    /// In the form of [`Self::helper_arguments`].
+    pub fn gateway_arguments(id: GatewayId, places: &Places) -> Vec<PathBuf> {
+        let [device_key, token] = id.secret_files().map(|it| places.secrets().join(it));
+        let token = token.exists().then(|| ["the gateway's token".into(), token]);
+        let device = [PathBuf::new(), "the device's key".into(), device_key];
+        device.into_iter().chain(token.into_iter().flatten()).collect()
     }
 
     /// For `gh`: the program, its folder, the bus and the host. Otherwise the root's credential

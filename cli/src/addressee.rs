@@ -8,10 +8,11 @@ use dispatcher::rollout;
 use ipc::codex::ThreadFacts;
 use policy::grants::Grants;
 use policy::programs;
+use spool::openclaw::SessionTarget;
 use spool::text::quoted;
-use spool::{Record, Target, ThreadId, Transport};
+use spool::{Record, Target, ThreadId, ThreadTarget, Transport};
 
-use crate::context::{Context, calling_thread};
+use crate::context::{Context, calling_thread, is_agent};
 use crate::error::{Result, refuse};
 use crate::output::note;
 use crate::sessions::{self, Selector};
@@ -37,6 +38,8 @@ pub struct Args {
     /// The thread was named as `app` takes it.
     #[arg(skip)]
     is_positional: bool,
+    #[arg(skip)]
+    session: Option<Box<SessionTarget>>,
 }
 
 /// A target, with what is known now of its thread.
@@ -60,6 +63,10 @@ impl Args {
         }
     }
 
+    pub fn session(target: SessionTarget) -> Self {
+        Self { session: Some(target.into()), ..Self::default() }
+    }
+
     /// As they would be typed again.
     pub fn flags(&self) -> impl Iterator<Item = String> {
         let values = [
@@ -80,6 +87,9 @@ impl Args {
     }
 
     pub fn resolve(self, context: &Context) -> Result<Addressee> {
+        if let Some(session) = self.session {
+            return Ok(Addressee { target: Target::Session(session), cwd: None });
+        }
         let (transport, thread, cwd) = match (self.app_server_thread_id, &self.thread) {
             (Some(thread), _) => (Transport::app_server(self.retry_active_writer), thread, None),
             (None, Some(reference)) => selected(context, reference)?,
@@ -94,7 +104,8 @@ impl Args {
         let codex_cmd = self.codex_path.map(|path| stable_program(context, &path)).transpose()?;
         let codex_home = Some(context.places.codex_home.clone());
         Ok(Addressee {
-            target: Target { codex_home, codex_cmd, ..Target::new(transport, thread) },
+            target: ThreadTarget { codex_home, codex_cmd, ..ThreadTarget::new(transport, thread) }
+                .into(),
             cwd,
         })
     }
@@ -153,11 +164,10 @@ fn own_pane() -> Option<Transport> {
 
 /// A person who arms a wake means it to work, so that records the grants which it needs.
 pub fn grant_for_person(context: &Context, record: &Record, cwd: Option<&Path>) -> Result<()> {
-    let Ok(target) = record.target.get() else { return Ok(()) };
-    if calling_thread()?.is_some() {
+    if is_agent()? {
         return Ok(());
     }
-    let rollout = rollout::find(&context.places.codex_home, &target.thread_id);
+    let rollout = record.thread_id().and_then(|it| rollout::find(&context.places.codex_home, it));
     let unrecorded = || Some(ThreadFacts { cwd: cwd?.to_owned(), sandboxed: None });
     let facts = rollout.as_deref().and_then(rollout::recorded_facts).or_else(unrecorded);
     let (grants, home) = (Grants::load(&context.places), context.served_codex_home());

@@ -13,8 +13,8 @@ use crate::commands::combine::{Jobs, Mode};
 use crate::commands::{
     after, app, archive, at, cancel, cleanup, combine, completions, doctor, file, github_ci,
     github_webhook, grants, hook, http_json, idle, import, limit_reset, limits, list, log, mcp,
-    monitor, pane, pid, run, sandbox, schedule, schema, service, sessions, setup, show, skill,
-    status, supervisor, support, systemd_unit, wait,
+    monitor, openclaw, openclaw_plugin, pane, pid, run, sandbox, schedule, schema, service,
+    sessions, setup, show, skill, status, supervisor, support, systemd_unit, wait,
 };
 use crate::context::Context;
 use crate::daemon::Folders;
@@ -108,6 +108,10 @@ enum Command {
     Schema(schema::Args),
     /// Wake, inspect or run a thread by its id
     App(Group<app::Command>),
+    /// Wake a session of an OpenClaw gateway
+    Openclaw(Group<openclaw::Command>),
+    /// Install the plugin that lets OpenClaw's agents arm their own wakes
+    OpenclawPlugin(Group<openclaw_plugin::Command>),
     /// Find live Codex threads and their panes
     Sessions(Group<sessions::Command>),
     /// Judge whether a tmux pane is safe to type into
@@ -255,6 +259,8 @@ fn execute(cli: Cli) -> Result<Output> {
         Command::Cleanup(args) => cleanup::run(context, &args),
         Command::Schema(args) => Ok(schema::run(&args)),
         Command::App(Group { command }) => app::run(context, command),
+        Command::Openclaw(Group { command }) => openclaw::run(context, command),
+        Command::OpenclawPlugin(Group { command }) => openclaw_plugin::run(context, &command),
         Command::Sessions(Group { command }) => sessions::run(context, &command),
         Command::Pane(Group { command }) => pane::run(&command),
         Command::Monitor(Group { command }) => monitor::run(context, &command),

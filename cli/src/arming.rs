@@ -170,7 +170,7 @@ pub fn arm(context: &Context, order: Order, now: Time) -> Result<(Armed, Vec<Job
         flags.max_attempts,
     );
     let intent = || {
-        digest(json::line(&(&intent, &prompt, &context.cwd, &addressee.target.thread_id, terms)))
+        digest(json::line(&(&intent, &prompt, &context.cwd, addressee.target.recipient(), terms)))
     };
     let idempotency = flags.idempotency_key.map(|key| Idempotency {
         key,

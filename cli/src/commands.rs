@@ -23,6 +23,8 @@ pub mod list;
 pub mod log;
 pub mod mcp;
 pub mod monitor;
+pub mod openclaw;
+pub mod openclaw_plugin;
 pub mod pane;
 pub mod pid;
 pub mod run;

@@ -1,5 +1,5 @@
 //! `codex-wake-connector`: the workers that need a regex engine, D-Bus, HTTP or TLS. It is a program of
-//! its own so that no dispatcher has that code, and an idle daemon maps none of it.
+//! its own so that no dispatcher of Codex has that code, and an idle daemon maps none of it.
 
 use std::env;
 use std::os::fd::OwnedFd;
@@ -62,10 +62,13 @@ fn work(role: Role, link: OwnedFd, args: &[PathBuf]) -> Result<(), Fatal> {
             };
             observe(role, &surroundings, link, Helper::Gh { program, config, bus, host })
         }
-        (Role::Http | Role::Github, [port]) => {
+        (Role::Http | Role::Github | Role::Openclaw, [port]) => {
             policy::confine(role, &Surroundings { port: Some(shown(port).parse()?), ..nothing })?;
-            let poll = if role == Role::Http { net::poll::<Job> } else { net::poll::<Github> };
-            poll(&link.into())
+            match role {
+                Role::Http => net::poll::<Job>(&link.into()),
+                Role::Github => net::poll::<Github>(&link.into()),
+                _ => dispatcher::openclaw::serve(&link.into()),
+            }
         }
         (Role::Webhook, [address]) => {
             let address = shown(address).parse()?;

@@ -313,8 +313,13 @@ pub fn calling_thread() -> Result<Option<ThreadId>> {
     Ok(None)
 }
 
+/// Whether Codex or OpenClaw runs this command for a model.
+pub fn is_agent() -> Result<bool> {
+    Ok(calling_thread()?.is_some() || env::var_os("OPENCLAW_SHELL").is_some_and(|it| it == "exec"))
+}
+
 pub fn require_person(deed: &str) -> Result<()> {
-    if calling_thread()?.is_some() {
+    if is_agent()? {
         refuse!("an agent may not {deed}; ask the user to run this in their own shell");
     }
     Ok(())

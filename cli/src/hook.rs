@@ -78,7 +78,7 @@ fn respond(input: &Input) -> Option<Response> {
 
 /// Whether this run of the hook is the one to hand over the note, or why the wake must not go on.
 fn admit(spool: &Spool, record: &Record, input: &Input) -> Result<bool, String> {
-    let thread = record.target.get().ok().map(|target| &target.thread_id);
+    let thread = record.thread_id();
     if thread.is_none() || thread != input.session_id.as_ref() {
         return Err("belongs to another thread".to_owned());
     }

@@ -86,6 +86,7 @@ impl Dispatcher {
             CodexTask::Inspect(thread) => (thread, Signal::Inspect(ticket)),
             CodexTask::Deliver(errand) => (errand.thread.clone(), Signal::Start(ticket, errand)),
             CodexTask::Chore(chore) => (chore.thread.clone(), Signal::Chore(ticket, chore)),
+            CodexTask::Gateway(_) => return Err("that task is for a gateway".into()),
         };
         let desk = match self.desks.entry(thread.clone()) {
             Entry::Occupied(desk) => desk.into_mut(),

@@ -5,6 +5,7 @@
 
 pub mod codex;
 pub mod headless;
+pub mod openclaw;
 pub mod owner;
 pub mod pane;
 pub mod rollout;
@@ -16,4 +17,14 @@ use ipc::codex::{CodexReport, CodexTask};
 
 pub type Link = BrokerLink<CodexTask, CodexReport>;
 pub type Error = Box<dyn std::error::Error + Send + Sync>;
-pub type Result<T> = std::result::Result<T, Error>;
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// For a WebSocket that does not block.
+fn unless_blocked<T>(result: tungstenite::Result<T>) -> tungstenite::Result<Option<T>> {
+    match result {
+        Err(tungstenite::Error::Io(error)) if error.kind() == std::io::ErrorKind::WouldBlock => {
+            Ok(None)
+        }
+        result => result.map(Some),
+    }
+}

@@ -105,7 +105,9 @@ impl Typist {
                 ));
             }
             CodexTask::Deliver(errand) => errand,
-            CodexTask::Chore(_) => return Err("a chore is for an app-server".into()),
+            CodexTask::Chore(_) | CodexTask::Gateway(_) => {
+                return Err("that task is not for a pane".into());
+            }
         };
         let Goal::Paste(hint) = &errand.goal else {
             return Err("the broker asked for more than a paste".into());

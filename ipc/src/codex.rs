@@ -1,4 +1,5 @@
-//! Messages of the dispatchers that reach a Codex thread: through an app-server, or through its pane.
+//! Messages of the dispatchers that reach a Codex thread, through an app-server or its pane, or an
+//! OpenClaw session.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -8,6 +9,7 @@ use spool::prompt::Prompt;
 use spool::{Outcome, Route, ThreadId};
 
 use crate::chore::{Chore, ChoreReport};
+use crate::openclaw::{GatewayTask, Survey};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum CodexTask {
@@ -15,6 +17,7 @@ pub enum CodexTask {
     Inspect(ThreadId),
     Deliver(Box<Errand>),
     Chore(Chore),
+    Gateway(GatewayTask),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -92,6 +95,7 @@ pub enum CodexReport {
     OutOfReach(ThreadFacts),
     Progress(Progress),
     Chore(ChoreReport),
+    Surveyed(Survey),
 }
 
 impl CodexReport {
@@ -111,6 +115,8 @@ pub enum Progress {
     Ended(Ending),
     /// The text is in neither the queue nor a turn, and will not turn up.
     Absent,
+    /// The gateway had accepted the text, and now says that it will never run.
+    Dropped(String),
     /// Codex said no, and does not have the text.
     Rejected {
         reason: String,

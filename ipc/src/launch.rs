@@ -7,6 +7,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use spool::openclaw::GatewayId;
 use spool::source::{Definition, Source, SourceId};
 use spool::{Places, ProcessIdentity, Root};
 
@@ -47,6 +48,9 @@ pub enum Worker {
     Secret(SourceId),
     /// The same, from `gh`.
     Gh(SourceId),
+    Openclaw(GatewayId, u16),
+    /// As [`Self::Secret`], for a gateway.
+    GatewaySecret(GatewayId),
 }
 
 impl Worker {

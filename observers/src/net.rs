@@ -4,5 +4,5 @@ pub mod address;
 mod client;
 mod poller;
 
-pub use client::{Client, Reply};
+pub use client::{Client, Reply, trusted_certificates, why_untrusted};
 pub use poller::{Remote, Watches, poll};

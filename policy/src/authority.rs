@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 use ipc::codex::{Reach, ThreadFacts};
 use ipc::launch::{Entry, GrantId};
 use spool::limits::PATH_BYTES;
+use spool::openclaw::{Gateway, GatewayId, SessionTarget};
 use spool::text::shown;
-use spool::{Hold, Lack, Predicate, Record, Root, Target, digest};
+use spool::{Hold, Lack, Predicate, Record, Root, Target, digest, json};
 
 use crate::grants::{Allowance, Grant, Grants};
 
@@ -23,17 +24,22 @@ impl Authority<'_> {
     pub fn holds(&self, record: &Record, thread: Option<&ThreadFacts>) -> Vec<Hold> {
         let hold = |needs, reason: String| Hold::new(needs, &reason);
         let target = match record.target.get() {
-            Ok(target) => target,
+            Ok(Target::Thread(target)) => Some(target),
+            Ok(Target::Session(_)) => None,
             Err(why) => {
                 return vec![hold(Lack::Support, format!("its target is unusable ({why})"))];
             }
         };
         let mut holds = Vec::new();
-        if let (true, Some(path)) = (self.lacks(record, Lack::Program), &target.codex_cmd) {
+        if let (true, Some(path)) =
+            (self.lacks(record, Lack::Program), target.and_then(|it| it.codex_cmd.as_ref()))
+        {
             let reason = format!("it names the program {}", shown(path));
             holds.push(hold(Lack::Program, reason));
         }
-        if let (true, Some(path)) = (self.lacks(record, Lack::CodexHome), &target.codex_home) {
+        if let (true, Some(path)) =
+            (self.lacks(record, Lack::CodexHome), target.and_then(|it| it.codex_home.as_ref()))
+        {
             let (theirs, ours) = (shown(path), shown(self.codex_home));
             let reason = format!("its Codex home is {theirs}, and the daemon's is {ours}");
             holds.push(hold(Lack::CodexHome, reason));
@@ -45,7 +51,16 @@ impl Authority<'_> {
                 format!("it would read {paths}, outside its repository"),
             ));
         }
-        if let Some(facts) = thread {
+        if let Some(session) = record.session() {
+            if self.gateway(record).is_none() {
+                let reason = format!("it is for OpenClaw's agent {}", session.openclaw.agent_id);
+                holds.push(hold(Lack::Gateway, reason));
+            }
+            if self.lacks(record, Lack::Thread) {
+                let reason = "a sandbox could have written it, and an OpenClaw agent has none";
+                holds.push(hold(Lack::Thread, reason.into()));
+            }
+        } else if let Some(facts) = thread {
             let reach = self.reach(record);
             if !reach.admits(facts) {
                 holds.push(hold(Lack::Thread, why_out_of_reach(&reach, facts)));
@@ -58,7 +73,7 @@ impl Authority<'_> {
     }
 
     pub fn reach(&self, record: &Record) -> Reach {
-        if self.granted(record, Lack::Thread).is_some() {
+        if record.thread().is_some() && self.granted(record, Lack::Thread).is_some() {
             return Reach { within: PathBuf::from("/"), sandboxed_only: false };
         }
         // An origin can only narrow: whoever writes the spool can write any origin there.
@@ -81,21 +96,42 @@ impl Authority<'_> {
         })
     }
 
+    /// The gateway that the wake names, if that is connected and the wake may use it.
+    pub fn gateway(&self, record: &Record) -> Option<&Gateway> {
+        let url = &record.session()?.gateway.url;
+        let allows = Allowance::Gateway { url: url.clone(), agent_id: None };
+        let for_any_agent = self.grants.find(&Grant { wake_root: self.root.path().into(), allows });
+        for_any_agent.or_else(|| self.granted(record, Lack::Gateway))?;
+        self.grants.gateway(GatewayId::of(url.as_deref()))
+    }
+
     /// The grant that would supply `lack`, built from the wake's own fields. `None` if it needs
     /// none of that kind, or none can help.
     pub fn grant_for(&self, record: &Record, lack: Lack) -> Option<Grant> {
-        let Target { thread_id, codex_home, codex_cmd, .. } = record.target.get().ok()?;
+        let wake_id = || record.armed_id().clone();
         let allows = match lack {
-            Lack::Thread if self.may_be_from_sandbox(record) => Allowance::SandboxWake {
-                wake_id: record.armed_id().clone(),
-                thread_id: thread_id.clone(),
-                prompt_sha256: digest(&record.prompt),
+            Lack::Thread if self.may_be_from_sandbox(record) => match record.target.get().ok()? {
+                Target::Thread(it) => Allowance::SandboxWake {
+                    wake_id: wake_id(),
+                    thread_id: it.thread_id.clone(),
+                    prompt_sha256: digest(&record.prompt),
+                },
+                Target::Session(it) => Allowance::SandboxSessionWake {
+                    wake_id: wake_id(),
+                    session_key: it.openclaw.session_key.clone(),
+                    sha256: digest(json::line(&(&record.prompt, it))),
+                },
             },
-            Lack::Thread => Allowance::Thread { thread_id: thread_id.clone() },
-            Lack::Program => Allowance::Program { path: codex_cmd.clone()? },
+            Lack::Thread => Allowance::Thread { thread_id: record.thread_id()?.clone() },
+            Lack::Program => Allowance::Program { path: record.thread()?.codex_cmd.clone()? },
             Lack::CodexHome => Allowance::CodexHome {
-                path: codex_home.as_ref().filter(|home| *home != self.codex_home)?.clone(),
+                path: record.thread()?.codex_home.clone().filter(|home| home != self.codex_home)?,
             },
+            Lack::Gateway => {
+                let SessionTarget { gateway, openclaw, .. } = record.session()?;
+                let agent_id = Some(openclaw.agent_id.clone());
+                Allowance::Gateway { url: gateway.url.clone(), agent_id }
+            }
             Lack::Content => {
                 let paths = Vec::from_iter(self.outside_reads(record).map(Path::to_owned));
                 Allowance::Content { paths: Some(paths).filter(|it| !it.is_empty())? }

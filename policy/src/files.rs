@@ -111,7 +111,7 @@ pub fn restrict(role: Role, surroundings: &Surroundings) -> Result<Option<u8>, R
         ruleset = ruleset.handle_access(AccessNet::from_all(NEWEST))?;
     }
     let mut ruleset = ruleset.create()?;
-    if let (Ports::OfItsSource, Some(port)) = (ports, surroundings.port) {
+    if let (Ports::OfItsServer, Some(port)) = (ports, surroundings.port) {
         for (port, access) in [
             (port, AccessNet::ConnectTcp),
             (DNS_PORT, AccessNet::ConnectTcp),

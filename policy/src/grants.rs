@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use ipc::launch::GrantId;
 use serde::{Deserialize, Serialize};
+use spool::openclaw::{Gateway, GatewayId};
 use spool::text::shown;
 use spool::{Dir, Places, Result, ThreadId, WakeId, digest, json};
 
@@ -49,6 +50,17 @@ pub enum Allowance {
     Content {
         paths: Vec<PathBuf>,
     },
+    /// Wakes written outside a sandbox may resume this agent's sessions, or any agent's.
+    Gateway {
+        url: Option<String>,
+        agent_id: Option<String>,
+    },
+    /// One wake that a sandbox may have written, with this prompt and target, may resume this session.
+    SandboxSessionWake {
+        wake_id: WakeId,
+        session_key: String,
+        sha256: String,
+    },
     /// A file of `NAME=value` lines, in which the root's sources find their secrets.
     CredentialFile {
         path: PathBuf,
@@ -72,6 +84,8 @@ impl Grant {
             }
             Allowance::Thread { .. }
             | Allowance::SandboxWake { .. }
+            | Allowance::Gateway { .. }
+            | Allowance::SandboxSessionWake { .. }
             | Allowance::Content { .. } => Ok(()),
         }
     }
@@ -87,6 +101,15 @@ impl fmt::Display for Allowance {
             Self::Thread { thread_id } => write!(f, "resume thread {thread_id}"),
             Self::SandboxWake { wake_id, thread_id, .. } => {
                 write!(f, "resume thread {thread_id} with the prompt of {wake_id}")
+            }
+            Self::Gateway { url, agent_id } => {
+                let whose =
+                    agent_id.as_ref().map_or("any agent".into(), |it| format!("agent {it}"));
+                let at = url.as_ref().map_or("this user's gateway".into(), |it| it.clone());
+                write!(f, "resume the OpenClaw sessions of {whose} at {at}")
+            }
+            Self::SandboxSessionWake { wake_id, session_key, .. } => {
+                write!(f, "resume session {session_key} with the prompt of {wake_id}")
             }
             Self::Program { path } => write!(f, "run {} as Codex", shown(path)),
             Self::DefaultProgram { path } => write!(f, "run {} as Codex by default", shown(path)),
@@ -104,6 +127,7 @@ impl fmt::Display for Allowance {
 #[derive(Debug, Default)]
 pub struct Grants {
     granted: BTreeMap<GrantId, Grant>,
+    gateways: BTreeMap<GatewayId, Gateway>,
     pub limits: Limits,
     /// A file that cannot be read grants nothing.
     pub unusable: Vec<spool::Error>,
@@ -129,6 +153,12 @@ impl Grants {
     fn read(&mut self, path: &Path) -> Result<()> {
         let folder = Dir::open(path)?;
         for name in folder.names()? {
+            if let Some(id) = name.to_str().and_then(GatewayId::of_file) {
+                match folder.read_json(&name) {
+                    Ok(gateway) => self.gateways.extend(gateway.map(|it| (id, it))),
+                    Err(error) => self.unusable.push(error),
+                }
+            }
             let id = name.to_str().and_then(|it| it.strip_suffix(".json")?.parse().ok());
             match (id, id.map(|_| folder.read_json(&name))) {
                 (Some(id), Some(Ok(Some(grant)))) => drop(self.granted.insert(id, grant)),
@@ -146,6 +176,14 @@ impl Grants {
 
     pub fn find(&self, wanted: &Grant) -> Option<GrantId> {
         (self.iter().find(|(_, grant)| *grant == wanted)).map(|(id, _)| id)
+    }
+
+    pub fn gateway(&self, id: GatewayId) -> Option<&Gateway> {
+        self.gateways.get(&id)
+    }
+
+    pub fn gateways(&self) -> impl Iterator<Item = &Gateway> {
+        self.gateways.values()
     }
 
     /// The Codex home that a dispatcher serves: the daemon's own, or a granted one.

@@ -26,7 +26,7 @@ macro_rules! calls {
 
 mod sources;
 
-pub use self::sources::{DBUS, GH, GITHUB, HTTP, SECRET, WEBHOOK};
+pub use self::sources::{DBUS, GH, GITHUB, HTTP, OPENCLAW, SECRET, WEBHOOK};
 
 const fn path(access: Access, place: Place, why: &'static str) -> PathRule {
     PathRule { access, place, why }

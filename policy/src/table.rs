@@ -26,6 +26,7 @@ pub enum Role {
     Http,
     Github,
     Webhook,
+    Openclaw,
 }
 
 /// No process is on both sides: one has Unix sockets, the other the network.
@@ -36,7 +37,7 @@ pub enum Side {
 }
 
 impl Role {
-    pub const ALL: [Self; 16] = [
+    pub const ALL: [Self; 17] = [
         Self::Keeper,
         Self::NetworkLauncher,
         Self::Broker,
@@ -53,6 +54,7 @@ impl Role {
         Self::Http,
         Self::Github,
         Self::Webhook,
+        Self::Openclaw,
     ];
 
     pub fn profile(self) -> &'static Profile {
@@ -73,6 +75,7 @@ impl Role {
             Self::Http => &profiles::HTTP,
             Self::Github => &profiles::GITHUB,
             Self::Webhook => &profiles::WEBHOOK,
+            Self::Openclaw => &profiles::OPENCLAW,
         }
     }
 
@@ -106,11 +109,12 @@ impl From<Worker> for Role {
             Worker::Codex(_) | Worker::Headless(_) => Self::Codex,
             Worker::Pane(_) => Self::Pane,
             Worker::Dbus(_) => Self::Dbus,
-            Worker::Secret(_) => Self::Secret,
+            Worker::Secret(_) | Worker::GatewaySecret(_) => Self::Secret,
             Worker::Gh(_) => Self::Gh,
             Worker::Http(..) => Self::Http,
             Worker::Github(..) => Self::Github,
             Worker::Webhook(..) => Self::Webhook,
+            Worker::Openclaw(..) => Self::Openclaw,
         }
     }
 }
@@ -152,8 +156,8 @@ pub struct Profile {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ports {
     None,
-    /// It may connect to its source's port, and to a name server's.
-    OfItsSource,
+    /// It may connect to its server's port, and to a name server's.
+    OfItsServer,
     /// Its children's are not known when it is confined.
     Any,
 }

@@ -71,11 +71,13 @@ fn is_allowed(role: Role, probe: Probe, landlock_abi: Option<u8>) -> bool {
         (Role::Gh, ReadGhLogin | ConnectBus | Fork | MapCode) => true,
         (Role::Gh, ConnectUnixPath) => landlock_abi < Some(SOCKET_PATHS),
         (
-            Role::Http | Role::Github | Role::NetworkLauncher,
+            Role::Http | Role::Github | Role::Openclaw | Role::NetworkLauncher,
             ConnectTcp | OpenTcpSocket | OpenUdpSocket,
         ) => true,
-        (Role::Http | Role::Github, ConnectOtherPort) => landlock_abi < Some(TCP_PORTS),
-        (Role::Http | Role::Github, SendUdp) => landlock_abi < Some(UDP_PORTS),
+        (Role::Http | Role::Github | Role::Openclaw, ConnectOtherPort) => {
+            landlock_abi < Some(TCP_PORTS)
+        }
+        (Role::Http | Role::Github | Role::Openclaw, SendUdp) => landlock_abi < Some(UDP_PORTS),
         (Role::NetworkLauncher, ConnectOtherPort | Listen | SendUdp) => true,
         (Role::Keeper | Role::Pane | Role::Gh, ConnectUnixAbstract) => !has_scopes,
         (Role::Keeper | Role::NetworkLauncher, Fork | MapCode) => true,

@@ -92,7 +92,7 @@ fn page() -> String {
         }
         page += match profile.ports {
             Ports::None => "",
-            Ports::OfItsSource => {
+            Ports::OfItsServer => {
                 "\nIt can connect to its source's port and to port 53 (TCP from Linux 6.7, UDP from 7.2).\n"
             }
             Ports::Any => {

@@ -24,6 +24,7 @@ pub enum Role {
     Http,
     Github,
     Webhook,
+    Openclaw,
 }
 
 impl Role {
@@ -36,6 +37,7 @@ impl Role {
             Role::Http => "cw-http",
             Role::Github => "cw-github",
             Role::Webhook => "cw-webhook",
+            Role::Openclaw => "cw-openclaw",
         }
     }
 }

@@ -48,6 +48,7 @@ pub enum Route {
     Pane,
     Queue,
     Headless,
+    Gateway,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
@@ -106,7 +107,7 @@ pub enum Phase {
 
 #[derive(Debug, Deserialize)]
 pub struct DispatchResult {
-    pub thread_id: ThreadId,
+    pub thread_id: Option<ThreadId>,
     pub turn_id: Option<String>,
 }
 
@@ -199,7 +200,7 @@ impl<'lab> Wake<'lab> {
         let turn = self.wait_for_turn();
         assert_eq!(turn.thread, thread.id, "it woke another thread");
         let record = self.wait_until("submitted", |record| record.status == Status::Submitted);
-        let woken = record.dispatch_result.map(|result| result.thread_id);
+        let woken = record.dispatch_result.and_then(|result| result.thread_id);
         assert_eq!(woken.as_ref(), Some(&thread.id));
         thread.drain();
         assert_eq!(self.turns().len(), 1, "turns of {}", self.id);

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::fs;
 use std::io::{self, Read, Write};
 use std::net::{TcpListener, TcpStream, UdpSocket};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, sleep};
 use std::time::{Duration, SystemTime};
@@ -40,6 +41,8 @@ pub enum Answer {
     Endless(usize, Duration),
     /// These bytes, and then it hangs up.
     Raw(&'static str),
+    /// That answer, once the flag is set.
+    Held(Arc<AtomicBool>, Box<Answer>),
 }
 
 impl Answer {
@@ -143,11 +146,17 @@ impl Web {
 fn serve(mut stream: impl Read + Write, shared: &Mutex<Shared>) -> io::Result<()> {
     loop {
         let request = read_request(&mut stream)?;
-        let answer = {
+        let mut answer = {
             let mut shared = shared.lock().expect("a sound handler");
             shared.requests.push(request.clone());
             (shared.handler)(&request)
         };
+        if let Answer::Held(is_released, inner) = answer {
+            while !is_released.load(Ordering::SeqCst) {
+                sleep(Duration::from_millis(10));
+            }
+            answer = *inner;
+        }
         match answer {
             Answer::Whole { status, headers, body } => {
                 let headers = String::from_iter(
@@ -160,7 +169,7 @@ fn serve(mut stream: impl Read + Write, shared: &Mutex<Shared>) -> io::Result<()
                 stream.write_all(text.as_bytes())?;
                 stream.flush()?;
             }
-            Answer::Stall => return stream.read(&mut [0]).map(drop),
+            Answer::Stall | Answer::Held(..) => return stream.read(&mut [0]).map(drop),
             Answer::Endless(bytes, interval) => {
                 stream.write_all(b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\n\r\n")?;
                 loop {

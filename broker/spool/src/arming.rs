@@ -62,6 +62,8 @@ impl Arming {
                 self.prompt.len(),
                 limits::PROMPT_BYTES
             ))
+        } else if self.pause_goal && self.target.thread().is_none() {
+            Err("only a Codex thread has a goal; leave out --pause-goal".to_owned())
         } else if key_bytes.is_some_and(|bytes| !(1..=limits::KEY_BYTES).contains(&bytes)) {
             Err(format!("an idempotency key has 1 to {} bytes", limits::KEY_BYTES))
         } else if self.max_attempts.is_some_and(|it| !(1..=limits::ATTEMPTS).contains(&it)) {

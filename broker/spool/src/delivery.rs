@@ -34,6 +34,8 @@ pub enum Route {
     Queue,
     /// An app-server of our own, since nobody has the thread.
     Headless,
+    /// The `agent` call of an OpenClaw gateway.
+    Gateway,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -19,6 +19,7 @@ pub mod json;
 pub mod limits;
 mod lock;
 mod log_place;
+pub mod openclaw;
 mod places;
 mod predicate;
 pub mod prompt;
@@ -49,6 +50,6 @@ pub use record::{
 };
 pub use root::{Root, is_repository, resolve};
 pub use store::{Lookup, Spool};
-pub use target::{Target, Transport, WhenBusy};
+pub use target::{Recipient, Target, ThreadTarget, Transport, WhenBusy};
 pub use terms::{Deadline, Finding, GoalPause, GoalState, OnExpiry};
 pub use time::Time;

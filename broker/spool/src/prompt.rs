@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use crate::openclaw::TOOL;
 use crate::root::is_plain;
 use crate::text::quoted;
 use crate::{Root, WakeId};
@@ -52,10 +53,21 @@ impl Prompt {
 
     /// The last line is what makes a wake work with no hook.
     pub fn text(&self) -> String {
+        self.saying("If its note is not shown here, read it with")
+    }
+
+    /// An OpenClaw agent may have our tool, a shell, or both.
+    pub fn text_for_session(&self) -> String {
+        self.saying(&format!(
+            "First read its note: call {TOOL} with action \"show\" and this id and wakeRoot, or run"
+        ))
+    }
+
+    fn saying(&self, advice: &str) -> String {
         let (id, root) = (&self.id, self.root().to_string_lossy());
         format!(
             "{ID_MARKER}{id}\n{ROOT_MARKER}{root}\nResume the scheduled wake task.\n\
-             If its note is not shown here, read it with `codex-wake --wake-root {} show {id}`.",
+             {advice} `codex-wake --wake-root {} show {id}`.",
             quoted(&root)
         )
     }

@@ -8,11 +8,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::json::{Kept, Raw, Unknown};
+use crate::openclaw::SessionTarget;
 use crate::schedule::{Tick, Ticks};
 use crate::source::Baseline;
 use crate::{
     Arming, Deadline, Delivery, DispatchResult, Finding, FollowUp, GoalPause, Phase, Predicate,
-    Route, Target, Time, WakeId, limits,
+    Route, Target, ThreadId, ThreadTarget, Time, WakeId, limits,
 };
 
 pub const SCHEMA_VERSION: u64 = 1;
@@ -198,6 +199,8 @@ pub enum Lack {
     CodexHome,
     /// To read a file outside the repository.
     Content,
+    /// To use an OpenClaw gateway, for this agent.
+    Gateway,
     /// A target that this version can deliver to. No grant supplies that.
     Support,
 }
@@ -383,6 +386,30 @@ impl Record {
     /// To the millisecond, where its first event has that.
     pub fn armed_at(&self) -> Time {
         self.created_at.refined(self.events.first().and_then(|it| it.value()["at_ms"].as_i64()))
+    }
+
+    /// When its latest attempt began, or else when it was armed.
+    pub fn attempted_at(&self) -> Time {
+        let is_attempt = |event: &Value| event["type"] == json!(EventKind::DispatchAttempt);
+        let at = self.events.iter().map(Raw::value).rfind(is_attempt);
+        at.and_then(|it| Time::from_millis(it["at_ms"].as_i64()?)).unwrap_or(self.created_at)
+    }
+
+    pub fn thread(&self) -> Option<&ThreadTarget> {
+        self.target.get().ok()?.thread()
+    }
+
+    pub fn thread_id(&self) -> Option<&ThreadId> {
+        Some(&self.thread()?.thread_id)
+    }
+
+    pub fn session(&self) -> Option<&SessionTarget> {
+        self.target.get().ok()?.session()
+    }
+
+    /// For messages: the program that it is sent to, and what that calls a conversation.
+    pub fn peer(&self) -> (&'static str, &'static str) {
+        if self.session().is_some() { ("OpenClaw", "session") } else { ("Codex", "thread") }
     }
 
     pub fn deadline_at(&self) -> Option<Time> {

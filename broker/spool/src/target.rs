@@ -1,13 +1,72 @@
 use std::ops::Not;
 use std::path::PathBuf;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de};
+use serde_json::Value;
 
-use crate::ThreadId;
+use crate::openclaw::{self, SessionTarget};
+use crate::{ThreadId, digest, json};
 
-/// Whom a wake resumes. The thread decides; a pane is only a hint.
+/// Whom a wake resumes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Target {
+#[serde(untagged, try_from = "Value")]
+pub enum Target {
+    Thread(ThreadTarget),
+    Session(Box<SessionTarget>),
+}
+
+impl Target {
+    pub const TRANSPORTS: [&str; 3] = ["tmux", "app-server", openclaw::TRANSPORT];
+
+    pub fn thread(&self) -> Option<&ThreadTarget> {
+        match self {
+            Self::Thread(it) => Some(it),
+            Self::Session(_) => None,
+        }
+    }
+
+    pub fn session(&self) -> Option<&SessionTarget> {
+        match self {
+            Self::Thread(_) => None,
+            Self::Session(it) => Some(it),
+        }
+    }
+
+    pub fn recipient(&self) -> Recipient {
+        match self {
+            Self::Thread(it) => Recipient::Thread(it.thread_id.clone()),
+            Self::Session(it) => {
+                let key = it.openclaw.session_key.to_lowercase();
+                Recipient::Session(digest(json::line(&(&it.gateway.url, key))))
+            }
+        }
+    }
+}
+
+/// Tells whether two wakes are for the same conversation.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(untagged)]
+pub enum Recipient {
+    Thread(ThreadId),
+    Session(String),
+}
+
+impl TryFrom<Value> for Target {
+    type Error = serde_json::Error;
+
+    fn try_from(value: Value) -> Result<Self, Self::Error> {
+        if value["transport"] != openclaw::TRANSPORT {
+            return ThreadTarget::deserialize(value).map(Self::Thread);
+        }
+        let session = SessionTarget::deserialize(value)?;
+        session.check().map_err(de::Error::custom)?;
+        Ok(Self::Session(session.into()))
+    }
+}
+
+/// The thread decides; a pane is only a hint.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ThreadTarget {
     #[serde(flatten)]
     pub transport: Transport,
     pub thread_id: ThreadId,
@@ -18,7 +77,13 @@ pub struct Target {
     pub codex_cmd: Option<PathBuf>,
 }
 
-impl Target {
+impl From<ThreadTarget> for Target {
+    fn from(thread: ThreadTarget) -> Self {
+        Self::Thread(thread)
+    }
+}
+
+impl ThreadTarget {
     pub fn new(transport: Transport, thread_id: ThreadId) -> Self {
         Self { transport, thread_id, codex_home: None, codex_cmd: None }
     }
@@ -56,7 +121,6 @@ pub enum WhenBusy {
 }
 
 impl Transport {
-    pub const NAMES: [&str; 2] = ["tmux", "app-server"];
     pub const ENDPOINT: &str = "stdio://";
 
     /// For a thread with no known pane, which gets its turn when it is free.

@@ -22,6 +22,7 @@ pub fn attempt(record: &mut Record, route: Route, now: Time) {
             Route::Daemon | Route::Queue => "Adding the wake to its thread's queue",
             Route::Pane => "Looking for its thread's pane",
             Route::Headless => "Resuming its thread in an app-server of our own",
+            Route::Gateway => "Sending the wake to its gateway",
         };
         record.log(EventKind::DispatchAttempt, message, now);
     }
@@ -51,7 +52,7 @@ pub fn turn_back(record: &mut Record, now: Time) {
 }
 
 pub fn progress(record: &mut Record, progress: Progress, now: Time) {
-    let is_firing = record.status == Status::Firing;
+    let (is_firing, (peer, conversation)) = (record.status == Status::Firing, record.peer());
     match progress {
         // The hook's ack can overtake this report.
         Progress::Pasted(paste) => route::pasted(record, &paste, now),
@@ -61,23 +62,29 @@ pub fn progress(record: &mut Record, progress: Progress, now: Time) {
         Progress::Sent if record.phase() == Phase::Sent => {}
         Progress::Sent => {
             set_phase(record, Phase::Sent);
-            record.log(EventKind::Queued, "Codex has queued the wake", now);
+            record.log(EventKind::Queued, &format!("{peer} has queued the wake"), now);
         }
         Progress::Delayed(delay) => explain(record, describe(record, delay), now),
         Progress::Entered { turn } => enter(record, &turn, now),
         _ if !is_firing => not_in_codex(record, "Withdrawn", now),
         Progress::Rejected { reason, for_good } => {
             let may_retry = !for_good && record.phase() != Phase::Sent;
-            retry(
-                record,
-                format!(
-                    "Codex {}: {}",
-                    if for_good { "cannot open its thread" } else { "refused it" },
-                    note(&reason)
-                ),
-                may_retry.then_some(AFTER_REFUSAL),
-                now,
+            let is_unopened = for_good && record.thread().is_some();
+            let verb = if is_unopened { "cannot open its thread" } else { "refused it" };
+            let why = format!("{peer} {verb}: {}", note(&reason));
+            retry(record, why, may_retry.then_some(AFTER_REFUSAL), now);
+        }
+        Progress::Dropped(why) => retry(
+            record,
+            format!("{peer} did not run it: {}", note(&why)),
+            Some(AFTER_REFUSAL),
+            now,
+        ),
+        Progress::Absent if record.session().is_some() => {
+            let why = format!(
+                "{peer} shows no sign of it: someone aborted it, or reset its {conversation}, in which it may have run"
             );
+            retry(record, why, None, now);
         }
         _ if record.phase() == Phase::Sent => {
             let why = "it left Codex's queue without entering a turn: someone removed it, \
@@ -85,8 +92,8 @@ pub fn progress(record: &mut Record, progress: Progress, now: Time) {
             retry(record, why.to_owned(), None, now);
         }
         Progress::Absent => not_in_codex(record, "The last attempt never reached Codex", now),
-        Progress::Busy => match record.target.get().map(|it| it.transport.when_busy()) {
-            Ok(WhenBusy::Fail) => {
+        Progress::Busy => match record.thread().map(|it| it.transport.when_busy()) {
+            Some(WhenBusy::Fail) => {
                 let why =
                     "its thread has an active writer, and --retry-active-writer was not given";
                 retry(record, why.to_owned(), None, now);
@@ -124,7 +131,11 @@ fn retry(record: &mut Record, why: String, waits: Option<[Duration; 2]>, now: Ti
 fn not_in_codex(record: &mut Record, why: &str, now: Time) {
     if record.status == Status::Cancelled {
         set_phase(record, Phase::Withdrawn);
-        record.log(EventKind::Withdrawn, "Codex no longer has the wake", now);
+        record.log(
+            EventKind::Withdrawn,
+            &format!("{} no longer has the wake", record.peer().0),
+            now,
+        );
     } else {
         set_phase(record, Phase::Waiting);
         route::set(record, None);
@@ -137,7 +148,7 @@ fn enter(record: &mut Record, turn: &str, now: Time) {
         Status::Cancelled => "The wake entered a turn before it could be cancelled",
         _ => "The wake entered a turn",
     };
-    let thread_id = record.target.get().ok().map(|it| it.thread_id.clone());
+    let thread_id = record.thread_id().cloned();
     let result = record.dispatch_result.get_or_insert_default();
     (result.thread_id, result.turn_id) = (thread_id, Some(note(turn)));
     set_phase(record, Phase::Entered);
@@ -150,7 +161,7 @@ fn describe(record: &Record, delay: Delay) -> String {
     let resume = resume_command(record);
     match delay {
         Delay::Over | Delay::Busy => {
-            "queued: its thread is busy, and it gets the next turn".to_owned()
+            format!("queued: its {} is busy, and it gets the next turn", record.peer().1)
         }
         Delay::AwaitingUser => format!("queued: its thread waits for a person; see `{resume}`"),
         Delay::Paused => format!(

@@ -42,8 +42,7 @@ pub fn duties(record: &Record, now: Time) -> Vec<(Slot, Duty)> {
     if record.is_foreign() || !record.holds.is_empty() {
         return Vec::new();
     }
-    let chore =
-        |slot, work| Some((slot, Duty::Chore(record.target.get().ok()?.thread_id.clone(), work)));
+    let chore = |slot, work| Some((slot, Duty::Chore(record.thread_id()?.clone(), work)));
     let mut duties = Vec::from_iter(goal_work(record).and_then(|(slot, work)| chore(slot, work)));
     if record.status != Status::Pending || is_gated(record, now) {
         return duties;
@@ -103,7 +102,7 @@ pub(super) fn receipt_watch(record: &Record) -> Option<TurnWatch> {
     }
     // With `all`, a later part may have been the last.
     record.findings.last()?.job.as_ref()?;
-    let thread = record.target.get().ok()?.thread_id.clone();
+    let thread = record.thread_id()?.clone();
     Some(TurnWatch { thread, from: from?, receipt_of: Some(record.id.clone()) })
 }
 

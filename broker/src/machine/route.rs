@@ -45,7 +45,7 @@ struct Visibility {
 
 impl Selection {
     fn new(record: &Record, outcome: Choice) -> Self {
-        let target = record.target.get().ok();
+        let target = record.thread();
         Self {
             outcome,
             thread_id: target.map(|it| it.thread_id.clone()),

@@ -1,7 +1,7 @@
 use ipc::codex::{Delay, Ending};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use spool::{Arming, Lack, Outcome, Predicate, Target, Transport, json};
+use spool::{Arming, Lack, Outcome, Predicate, ThreadTarget, Transport, json};
 
 use super::*;
 
@@ -16,7 +16,7 @@ fn due_at_ten() -> Record {
 }
 
 fn wake(predicate: Predicate) -> Record {
-    let target = Target::new(Transport::queue(), "thread".parse().unwrap());
+    let target = ThreadTarget::new(Transport::queue(), "thread".parse().unwrap()).into();
     let id = "wake_1".parse().unwrap();
     Record::new(Arming::new(id, at(0), "/srv/repo".into(), target, predicate, "go on".into()), None)
 }
@@ -111,8 +111,11 @@ fn an_explicit_app_target_fails_or_retries_when_its_thread_is_busy() {
     };
     let explicit = |retries| {
         let mut record = due_at_ten();
-        record.target =
-            Target::new(Transport::app_server(retries), "thread".parse().unwrap()).into();
+        record.target = spool::Target::from(ThreadTarget::new(
+            Transport::app_server(retries),
+            "thread".parse().unwrap(),
+        ))
+        .into();
         record
     };
     assert_eq!(busy(&mut explicit(false), 10), Need::Nothing);

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use ipc::codex::{Delay, Ending, Progress};
-use spool::text::note;
+use spool::text::{note, quoted};
 use spool::{Arming, EventKind, FollowUp, Outcome, Predicate, Record, Time, WakeId};
 
 use super::need::awaits_outcome;
@@ -45,7 +45,7 @@ pub fn progress(record: &mut Record, progress: Progress, now: Time) {
 
 fn end(record: &mut Record, ending: &Ending, now: Time) {
     let resume = resume_command(record);
-    let error = note(ending.error.as_deref().unwrap_or("Codex gave no reason"));
+    let error = note(ending.error.as_deref().unwrap_or("no reason was given"));
     let remark = match (ending.outcome, next_follow_up(record, ending), ending.declined_approvals) {
         (Outcome::Failed, Some((id, ..)), _) => {
             Some(format!("the woken turn failed: {error}; {id} tries again, or use `{resume}`"))
@@ -61,7 +61,7 @@ fn end(record: &mut Record, ending: &Ending, now: Time) {
     let message = match ending.outcome {
         Outcome::Completed => "The woken turn completed",
         Outcome::Interrupted => "The woken turn was interrupted",
-        Outcome::Failed | Outcome::Unknown => "Codex does not tell how the woken turn ended",
+        Outcome::Failed | Outcome::Unknown => "How the woken turn ended is not known",
     };
     record.log(EventKind::TurnEnded, remark.as_deref().unwrap_or(message), now);
     let delivery = record.delivery.get_or_insert_default();
@@ -94,6 +94,8 @@ pub fn follow_up(record: &Record, ending: &Ending, now: Time) -> Option<Record> 
 }
 
 pub fn resume_command(record: &Record) -> String {
-    let thread = record.target.get().map(|it| it.thread_id.as_str());
-    format!("codex resume {}", thread.unwrap_or_default())
+    match record.session() {
+        Some(it) => format!("openclaw tui --session {}", quoted(&it.openclaw.session_key)),
+        None => format!("codex resume {}", record.thread_id().map_or("", |it| it.as_str())),
+    }
 }

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use ipc::turns::Limited;
-use spool::{Arming, FollowUp, Predicate, Record, Target, Time, Transport, digest};
+use spool::{Arming, FollowUp, Predicate, Record, ThreadTarget, Time, Transport, digest};
 
 pub const AFTER_RESET: &str = "The usage limit has reset. Go on with the task where it stopped.";
 /// The server's clock is not ours.
@@ -22,8 +22,11 @@ pub fn resume(limited: &Limited, number: u8, codex_home: &Path, now: Time) -> Op
     let day = resets_at.div_euclid(86_400);
     let id =
         format!("wake_limit_{}_{number}", &digest(format!("{thread} {day}"))[..16]).parse().ok()?;
-    let target =
-        Target { codex_home: Some(codex_home.into()), ..Target::new(Transport::queue(), thread) };
+    let target = ThreadTarget {
+        codex_home: Some(codex_home.into()),
+        ..ThreadTarget::new(Transport::queue(), thread)
+    }
+    .into();
     let predicate = Predicate::due(after_reset(resets_at)?);
     let mut record =
         Record::new(Arming::new(id, now, cwd, target, predicate, AFTER_RESET.to_owned()), None);

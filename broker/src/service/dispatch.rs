@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::time::Instant;
 
 use ipc::Ticket;
-use ipc::codex::{CodexReport, CodexTask, Errand, Goal, Reach};
+use ipc::codex::{CodexReport, CodexTask, Reach};
 use ipc::files::FileWatch;
 use ipc::launch::Worker;
 use nix::poll::PollFd;
-use spool::ThreadId;
+use spool::{Recipient, ThreadId};
 
 use super::Key;
+use super::helper::Helper;
 use super::link::Link;
 use super::observe::Watch;
 use crate::machine::Slot;
@@ -25,11 +26,11 @@ pub enum Subject {
     Chore(Key, Slot),
 }
 
-/// A thread, and the dispatcher that reaches it.
+/// A thread or a session, and the dispatcher that reaches it.
 #[derive(Clone, Debug)]
 pub struct Address {
     pub worker: Worker,
-    pub thread: ThreadId,
+    pub recipient: Recipient,
     /// The thread would run in an app-server of our own, which only so many may.
     pub loads: bool,
 }
@@ -47,7 +48,7 @@ pub type Alike = Vec<((Reach, bool), Vec<Key>)>;
 
 pub struct Dispatcher {
     pub link: Link<CodexTask, CodexReport, Subject>,
-    lanes: HashMap<ThreadId, Lane>,
+    lanes: HashMap<Recipient, Lane>,
     most_loaded: usize,
     pub inspections: HashMap<ThreadId, Alike>,
     /// Errands on which Codex has said nothing definite yet.
@@ -55,6 +56,8 @@ pub struct Dispatcher {
     /// The shared daemon's socket as it was before the last try to reach it.
     pub socket: Option<FileWatch>,
     pub socket_watch: Option<Watch>,
+    /// Fetches a gateway's secrets, which its dispatcher waits for.
+    pub helper: Option<Helper>,
 }
 
 impl Dispatcher {
@@ -73,7 +76,7 @@ impl Dispatcher {
             && !(loads && in_flight == 0 && self.is_full())
     }
 
-    fn moving_lane(&self) -> Option<&ThreadId> {
+    fn moving_lane(&self) -> Option<&Recipient> {
         let mut waiting = self.lanes.iter().filter(|(_, lane)| !lane.line.is_empty());
         waiting
             .find(|(_, lane)| self.has_room(lane.in_flight.len(), lane.loads))
@@ -118,11 +121,12 @@ impl Dispatchers {
             undecided: HashSet::new(),
             socket: None,
             socket_watch: None,
+            helper: None,
         })
     }
 
     fn lane(&mut self, to: &Address) -> &mut Lane {
-        let lane = self.of(to.worker).lanes.entry(to.thread.clone()).or_default();
+        let lane = self.of(to.worker).lanes.entry(to.recipient.clone()).or_default();
         lane.loads |= to.loads;
         lane
     }
@@ -134,7 +138,7 @@ impl Dispatchers {
     /// Whether an attempt could be sent at once. Only then is one counted.
     pub fn has_room(&self, to: &Address) -> bool {
         self.all.get(&to.worker).is_some_and(|dispatcher| {
-            let lane = dispatcher.lanes.get(&to.thread);
+            let lane = dispatcher.lanes.get(&to.recipient);
             let (in_flight, loads) =
                 lane.map_or((0, false), |lane| (lane.in_flight.len(), lane.loads));
             dispatcher.has_room(in_flight, loads || to.loads)
@@ -144,12 +148,13 @@ impl Dispatchers {
     /// What a wake that has to wait for this dispatcher should say.
     pub fn obstacle(&self, to: &Address, is_attempt: bool) -> Option<String> {
         let dispatcher = self.all.get(&to.worker)?;
-        let in_flight = dispatcher.lanes.get(&to.thread).map_or(0, |lane| lane.in_flight.len());
+        let in_flight = dispatcher.lanes.get(&to.recipient).map_or(0, |lane| lane.in_flight.len());
         match &dispatcher.link.problem {
             Some(why) if matches!(to.worker, Worker::Headless(_)) => Some(format!(
                 "Codex's shared daemon is not running, and we cannot start an app-server ({why}); \
                  start `codex`, and this goes on by itself"
             )),
+            Some(why) if matches!(to.worker, Worker::Openclaw(..)) => Some(why.clone()),
             None if is_attempt && to.loads && dispatcher.is_full() => Some(format!(
                 "{} headless turns are running, which is the limit; see `codex-waked --max-headless`",
                 self.most_headless
@@ -165,16 +170,16 @@ impl Dispatchers {
         self.lane(to).line.push_back(key);
     }
 
-    pub fn send(&mut self, to: &Address, key: Key, errand: Errand) -> Ticket {
+    pub fn send(&mut self, to: &Address, key: Key, task: CodexTask, withdraws: bool) -> Ticket {
         // A withdrawal takes up no room in the queue.
-        if errand.goal != Goal::Withdraw {
+        if !withdraws {
             self.lane(to).in_flight.insert(key.clone());
         }
         let dispatcher = self.of(to.worker);
         if !dispatcher.is_away() {
             dispatcher.undecided.insert(key.clone());
         }
-        dispatcher.link.start(Subject::Errand(key), CodexTask::Deliver(errand.into()))
+        dispatcher.link.start(Subject::Errand(key), task)
     }
 
     pub fn recall(&mut self, to: &Address, key: &Key, ticket: Ticket) {
@@ -185,14 +190,13 @@ impl Dispatchers {
     }
 
     /// One question about a thread serves all its wakes.
-    pub fn inspect(&mut self, to: &Address, key: Key, reach: Reach, is_held: bool) {
-        let dispatcher = self.of(to.worker);
-        let groups = dispatcher.inspections.entry(to.thread.clone()).or_insert_with(|| {
-            let subject = Subject::Inspection(to.thread.clone());
-            dispatcher.link.start(subject, CodexTask::Inspect(to.thread.clone()));
+    pub fn inspect(&mut self, worker: Worker, thread: &ThreadId, key: Key, kind: (Reach, bool)) {
+        let dispatcher = self.of(worker);
+        let groups = dispatcher.inspections.entry(thread.clone()).or_insert_with(|| {
+            let subject = Subject::Inspection(thread.clone());
+            dispatcher.link.start(subject, CodexTask::Inspect(thread.clone()));
             Vec::new()
         });
-        let kind = (reach, is_held);
         match groups.iter_mut().find(|(its, _)| *its == kind) {
             Some((_, keys)) => keys.push(key),
             None => groups.push((kind, vec![key])),
@@ -222,12 +226,15 @@ impl Dispatchers {
     }
 
     pub fn deadlines(&self) -> impl Iterator<Item = Option<Instant>> {
-        self.all
-            .values()
-            .map(|it| it.moving_lane().map(|_| Instant::now()).or(it.link.deadline(it.has_line())))
+        self.all.values().map(|it| match &it.helper {
+            Some(helper) => helper.deadline(),
+            None => it.moving_lane().map(|_| Instant::now()).or(it.link.deadline(it.has_line())),
+        })
     }
 
     pub fn poll_fds(&self) -> impl Iterator<Item = PollFd<'_>> {
-        self.all.values().filter_map(|it| it.link.poll_fd())
+        self.all
+            .values()
+            .filter_map(|it| it.link.poll_fd().or(it.helper.as_ref().and_then(Helper::poll_fd)))
     }
 }

@@ -6,13 +6,14 @@ use std::time::{Duration, Instant};
 
 use ipc::Ticket;
 use ipc::launch::{Settings, Worker};
-use ipc::source::{Secrets, SourceReport, SourceTask, Watch};
+use ipc::source::{SourceReport, SourceTask, Watch};
 use nix::poll::PollFd;
 use spool::Time;
 use spool::source::{Cause, Kind, Source, SourceHealth, SourceId, Trouble};
 use tracing::{info, warn};
 
 use super::Key;
+use super::helper::Helper;
 use super::link::{Heard, Launchers, Link};
 
 /// A worker that has had trouble is kept for this long, so that arming anew cuts no backoff short.
@@ -44,7 +45,7 @@ pub enum News {
 pub struct Feed {
     pub source: Source,
     link: Link<SourceTask, SourceReport, Subject>,
-    helper: Option<Link<(), Secrets, ()>>,
+    helper: Option<Helper>,
     /// `None` before its first look.
     pub health: Option<Option<Trouble>>,
     last_delivery_at: Option<Time>,
@@ -118,7 +119,6 @@ impl Feed {
     }
 
     pub fn hear(&mut self) -> Option<News> {
-        self.hear_helper();
         Some(match self.link.hear()? {
             Heard::Report(_, Subject::Source, SourceReport::Health(trouble)) => {
                 let bounded = |it: Trouble| Trouble {
@@ -130,11 +130,7 @@ impl Feed {
             Heard::Report(_, Subject::Source, SourceReport::NeedsSecrets)
                 if !self.source.secret_names().is_empty() =>
             {
-                self.helper.get_or_insert_with(|| {
-                    let mut helper = Link::new(Worker::helper_of(&self.source));
-                    helper.start((), ());
-                    helper
-                });
+                self.helper.get_or_insert_with(|| Helper::new(Worker::helper_of(&self.source)));
                 News::Nothing
             }
             Heard::Report(_, Subject::Source, SourceReport::Delivery)
@@ -177,24 +173,6 @@ impl Feed {
         })
     }
 
-    /// The broker passes a secret on and keeps no copy.
-    fn hear_helper(&mut self) {
-        let Some(helper) =
-            self.helper.as_mut().filter(|it| it.subjects().next().is_some() || it.is_just_lost())
-        else {
-            return;
-        };
-        let secrets = match helper.hear() {
-            Some(Heard::Report(ticket, (), secrets)) => {
-                helper.finish(ticket);
-                secrets
-            }
-            Some(Heard::Lost(_)) => Err(helper.problem.clone().unwrap_or_default()),
-            None => return,
-        };
-        self.tell(SourceTask::Unlock(secrets));
-    }
-
     fn set_health(&mut self, trouble: Option<Trouble>) -> News {
         let name = &self.source.name;
         match &trouble {
@@ -212,9 +190,10 @@ impl Feed {
     }
 
     fn flush(&mut self, launchers: &Launchers) {
-        let is_done = |it: &mut Link<_, _, _>| it.subjects().next().is_none() && !it.is_just_lost();
-        self.helper.take_if(is_done).into_iter().for_each(|it| it.end(launchers));
-        self.helper.iter_mut().for_each(|it| it.flush(launchers, false));
+        if let Some(secrets) = self.helper.as_mut().and_then(|it| it.fetch(launchers)) {
+            self.helper = None;
+            self.tell(SourceTask::Unlock(secrets));
+        }
         self.link.flush(launchers, false);
     }
 
@@ -284,7 +263,7 @@ impl Feeds {
 
     pub fn deadlines(&self) -> impl Iterator<Item = Option<Instant>> {
         self.all.values().flat_map(|it| {
-            let helper = it.helper.as_ref().and_then(|it| it.deadline(false));
+            let helper = it.helper.as_ref().and_then(Helper::deadline);
             [it.link.deadline(false), helper, it.is_unneeded().then_some(it.keep_until)]
         })
     }
@@ -292,7 +271,7 @@ impl Feeds {
     pub fn poll_fds(&self) -> impl Iterator<Item = PollFd<'_>> {
         self.all
             .values()
-            .flat_map(|it| [it.link.poll_fd(), it.helper.as_ref().and_then(Link::poll_fd)])
+            .flat_map(|it| [it.link.poll_fd(), it.helper.as_ref().and_then(Helper::poll_fd)])
             .flatten()
     }
 }

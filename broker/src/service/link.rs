@@ -54,8 +54,18 @@ impl Launchers {
 
 fn patience(worker: Worker) -> Duration {
     match worker {
-        Worker::Dbus(_) | Worker::Http(..) | Worker::Github(..) => PATIENCE_WITH_SOURCES,
+        Worker::Dbus(_) | Worker::Http(..) | Worker::Github(..) | Worker::Openclaw(..) => {
+            PATIENCE_WITH_SOURCES
+        }
         _ => PATIENCE,
+    }
+}
+
+fn backoff(worker: Worker) -> Backoff {
+    match worker {
+        // A gateway's return is no event, and it locks out a client that fails ten times a minute.
+        Worker::Openclaw(..) => Backoff::between(Duration::from_secs(1), Duration::from_secs(20)),
+        _ => Backoff::up_to(Duration::from_secs(300)),
     }
 }
 
@@ -97,7 +107,7 @@ impl<Task: Clone + Serialize, Report: DeserializeOwned, Subject: Clone>
             unsent: BTreeMap::new(),
             stops: Vec::new(),
             lost: None,
-            backoff: Backoff::up_to(Duration::from_secs(300)),
+            backoff: backoff(worker),
             problem: None,
         }
     }
@@ -108,6 +118,11 @@ impl<Task: Clone + Serialize, Report: DeserializeOwned, Subject: Clone>
         self.subjects.insert(ticket, subject);
         self.unsent.insert(ticket, task);
         ticket
+    }
+
+    /// For a task that goes ahead of all others, and gets no report.
+    pub fn greet(&mut self, task: Task) {
+        self.unsent.insert(Ticket(0), task);
     }
 
     pub fn stop(&mut self, ticket: Ticket) {
@@ -274,7 +289,7 @@ impl<Task: Clone + Serialize, Report: DeserializeOwned, Subject: Clone>
     }
 
     /// For a worker that may be too busy to notice that its link has closed.
-    pub fn end(self, launchers: &Launchers) {
+    pub fn end(&self, launchers: &Launchers) {
         // If the launcher has ended, so have its workers.
         let _ = launchers.of(self.worker).send(&ToLauncher::End(self.worker));
     }

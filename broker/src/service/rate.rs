@@ -3,13 +3,13 @@
 use std::collections::{HashMap, VecDeque};
 use std::time::Duration;
 
-use spool::{Record, ThreadId, Time, WakeId};
+use spool::{Recipient, Record, Time, WakeId};
 
 const HOUR: Duration = Duration::from_secs(3600);
 
 /// After a restart it is rebuilt from the wakes that were submitted.
 #[derive(Default)]
-pub struct Rates(HashMap<ThreadId, VecDeque<(Time, WakeId)>>);
+pub struct Rates(HashMap<Recipient, VecDeque<(Time, WakeId)>>);
 
 impl Rates {
     /// A wake counts once, however many attempts it takes.
@@ -17,10 +17,11 @@ impl Rates {
         let Some(target) = record.target.get().ok().filter(|_| now.since(at) < HOUR) else {
             return;
         };
-        if !self.0.contains_key(&target.thread_id) && self.0.len() == self.0.capacity() {
+        let recipient = target.recipient();
+        if !self.0.contains_key(&recipient) && self.0.len() == self.0.capacity() {
             self.0.retain(|_, sent| sent.back().is_some_and(|(at, _)| now.since(*at) < HOUR));
         }
-        let sent = self.0.entry(target.thread_id.clone()).or_default();
+        let sent = self.0.entry(recipient).or_default();
         sent.drain(..sent.partition_point(|(at, _)| now.since(*at) >= HOUR));
         // Its earlier attempts are among the latest, as few are in flight at a time.
         if !sent.iter().rev().take(64).any(|(_, id)| *id == record.id) {
@@ -30,7 +31,7 @@ impl Rates {
 
     /// When the wake may go, if not now.
     pub fn held_until(&self, record: &Record, most: u32, now: Time) -> Option<Time> {
-        let sent = self.0.get(&record.target.get().ok()?.thread_id)?;
+        let sent = self.0.get(&record.target.get().ok()?.recipient())?;
         let counted = sent.range(sent.len().checked_sub(most as usize)?..);
         let until = counted.clone().next()?.0.plus(HOUR).filter(|until| *until > now)?;
         counted.clone().all(|(_, id)| *id != record.id).then_some(until)

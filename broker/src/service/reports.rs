@@ -8,9 +8,9 @@ use ipc::codex::{CodexReport, Delay, Progress, ThreadFacts};
 use ipc::files::FileWatch;
 use ipc::launch::Worker;
 use ipc::turns::Rest;
-use spool::{FileState, Places};
+use spool::{FileState, Places, Route};
 
-use super::dispatch::{Address, Alike, Subject};
+use super::dispatch::{Alike, Subject};
 use super::link::Heard;
 use super::{BATCH, Broker, Job, Key, observe};
 use crate::machine::{Event, Sighting, Slot};
@@ -19,28 +19,39 @@ use crate::machine::{Event, Sighting, Slot};
 fn can_know(worker: Worker, progress: &Progress) -> bool {
     match progress {
         Progress::Pasted(_) => matches!(worker, Worker::Pane(_)),
-        Progress::Rerouted(..) => true,
+        Progress::Dropped(_) => matches!(worker, Worker::Openclaw(..)),
+        Progress::Rerouted(to, _) => {
+            !matches!(worker, Worker::Openclaw(..)) && *to != Route::Gateway
+        }
         _ => !matches!(worker, Worker::Pane(_)),
     }
 }
 
 impl Broker {
     pub(super) fn flush_dispatchers(&mut self) {
-        for (worker, dispatcher) in &mut self.dispatchers.all {
+        for worker in Vec::from_iter(self.dispatchers.all.keys().copied()) {
+            if let Worker::Openclaw(id, _) = worker
+                && !self.greet_gateway(worker, id)
+            {
+                continue;
+            }
+            let dispatcher = self.dispatchers.of(worker);
             let is_wanted = dispatcher.has_line();
             match worker {
                 Worker::Codex(home) if dispatcher.link.would_launch(is_wanted) => {
                     let socket = self
                         .grants
-                        .codex_home(*home, &self.settings.places)
+                        .codex_home(home, &self.settings.places)
                         .map(Places::control_socket);
                     dispatcher.socket = socket.map(|path| {
                         let state = FileState::of(&path).ok().flatten();
                         FileWatch::unlike(path, state)
                     });
                 }
-                // Its lease is what keeps our own app-server running.
-                Worker::Headless(_) if !is_wanted && self.agenda.is_empty() => {
+                // One's lease keeps our own app-server running, and the other hears every tick.
+                Worker::Headless(_) | Worker::Openclaw(..)
+                    if !is_wanted && self.agenda.is_empty() =>
+                {
                     dispatcher.link.retire_if_idle()
                 }
                 _ => {}
@@ -98,7 +109,9 @@ impl Broker {
                     self.give_verdicts(&key);
                 }
             }
-            (Subject::Errand(key), CodexReport::OutOfReach(facts)) => {
+            (Subject::Errand(key), CodexReport::OutOfReach(facts))
+                if !matches!(worker, Worker::Openclaw(..)) =>
+            {
                 dispatcher.link.finish(ticket);
                 self.set_idle(&key);
                 if self.advance(&key, Event::TurnedBack, Some(&facts)).is_err() {
@@ -165,10 +178,10 @@ impl Broker {
                 self.inspected(groups, None);
                 continue;
             };
-            let to = Address { worker: Worker::Pane(home), thread, loads: false };
-            for ((reach, is_held), keys) in groups {
-                keys.into_iter()
-                    .for_each(|key| self.dispatchers.inspect(&to, key, reach.clone(), is_held));
+            for (kind, keys) in groups {
+                for key in keys {
+                    self.dispatchers.inspect(Worker::Pane(home), &thread, key, kind.clone());
+                }
             }
         }
     }
@@ -191,7 +204,7 @@ impl Broker {
     }
 
     /// For the wakes in line for a dispatcher that is away.
-    fn plan_again(&mut self, worker: Worker) {
+    pub(super) fn plan_again(&mut self, worker: Worker) {
         let is_last_resort = matches!(worker, Worker::Headless(_));
         let job = |key: Key| {
             if is_last_resort { Job::Apply(key, Event::RouteClosed) } else { Job::Revisit(key) }

@@ -6,9 +6,10 @@
 
 use std::time::Duration;
 
-use ipc::codex::{Errand, Goal, PaneHint, Terms};
+use ipc::codex::{CodexTask, Errand, Goal, PaneHint, Terms};
 use ipc::launch::{Entry, Worker};
 use policy::authority::Authority;
+use spool::openclaw::{Gateway, GatewayId};
 use spool::prompt::Prompt;
 use spool::{Phase, Record, Route, Transport, WhenBusy};
 
@@ -36,40 +37,40 @@ impl Broker {
     }
 
     /// Who can tell a thread's folder and sandbox, with no app-server started for it.
-    pub(super) fn inspector(&self, key: &Key, record: &Record) -> Option<Address> {
+    pub(super) fn inspector(&self, key: &Key, record: &Record) -> Option<Worker> {
         let home = self.entry(key, record)?.home;
-        let worker = [Worker::Codex(home), Worker::Pane(home)]
+        [Worker::Codex(home), Worker::Pane(home)]
             .into_iter()
-            .find(|it| !self.dispatchers.is_away(*it))?;
-        Some(Address { worker, thread: record.target.get().ok()?.thread_id.clone(), loads: false })
+            .find(|it| !self.dispatchers.is_away(*it))
     }
 
     /// `None` if the need is not for a dispatcher, or the wake may have none.
     pub(super) fn plan(&self, key: &Key, record: &Record, need: &Need) -> Option<Plan> {
-        if !matches!(need, Need::Attempt | Need::FollowUp | Need::Withdrawal | Need::Outcome) {
-            return None;
-        }
+        let goal = match need {
+            Need::Attempt => Goal::Add(Terms::default()),
+            Need::FollowUp => Goal::Follow,
+            Need::Withdrawal => Goal::Withdraw,
+            Need::Outcome => Goal::Watch,
+            _ => return None,
+        };
         let (entry, target) = (self.entry(key, record)?, record.target.get().ok()?);
         let (shared, pane, own) =
             (Worker::Codex(entry.home), Worker::Pane(entry.home), Worker::Headless(entry));
         let is_up = |worker| !self.dispatchers.is_away(worker);
         let plan = |worker, route, goal| {
             let loads = worker == own && route == Route::Headless;
-            Some(Plan {
-                to: Address { worker, thread: target.thread_id.clone(), loads },
-                route,
-                goal,
-            })
+            Some(Plan { to: Address { worker, recipient: target.recipient(), loads }, route, goal })
+        };
+        let Some(target) = target.thread() else {
+            let authority = self.authority(key);
+            let Gateway { url, endpoint, .. } = authority.gateway(record)?;
+            let worker = Worker::Openclaw(GatewayId::of(url.as_deref()), endpoint.port);
+            return plan(worker, Route::Gateway, goal);
         };
 
         if *need != Need::Attempt {
             let route = record.route().unwrap_or(Route::Daemon);
             let runs_in_own = route == Route::Headless && is_up(own);
-            let goal = match need {
-                Need::Withdrawal => Goal::Withdraw,
-                Need::Outcome => Goal::Watch,
-                _ => Goal::Follow,
-            };
             return plan(if runs_in_own || !is_up(shared) { own } else { shared }, route, goal);
         }
 
@@ -95,23 +96,27 @@ impl Broker {
         }
     }
 
-    pub(super) fn errand(&self, key: &Key, record: &Record, plan: Plan) -> Errand {
+    pub(super) fn errand(&self, key: &Key, record: &Record, goal: Goal) -> Option<CodexTask> {
+        if let Some(session) = record.session() {
+            return Some(CodexTask::Gateway(self.session_errand(key, record, session, &goal)));
+        }
         let recorded =
             record.ack_timeout_seconds.as_f64().and_then(|it| Duration::try_from_secs_f64(it).ok());
-        Errand {
-            thread: plan.to.thread,
+        let errand = Errand {
+            thread: record.thread_id()?.clone(),
             prompt: Prompt::new(key.id.clone(), self.sites[key.site].root()),
             reach: self.authority(key).reach(record),
-            goal: plan.goal,
+            goal,
             acknowledged: matches!(record.phase(), Phase::Sent | Phase::Entered),
             since: record.created_at.seconds().saturating_sub(CLOCK_SLACK),
             settle: self.settings.ack_timeout.or(recorded).unwrap_or(ACK_TIMEOUT),
-        }
+        };
+        Some(CodexTask::Deliver(errand.into()))
     }
 }
 
 fn hint(record: &Record) -> Option<PaneHint> {
-    Some(match &record.target.get().ok()?.transport {
+    Some(match &record.thread()?.transport {
         Transport::Tmux { tmux_socket, client_pid, client_start_time_ticks, .. } => PaneHint {
             socket: Some(tmux_socket.clone())
                 .filter(|it| it.as_os_str().len() <= spool::limits::PATH_BYTES),

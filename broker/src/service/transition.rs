@@ -56,11 +56,12 @@ impl Broker {
     pub(super) fn inspect(&mut self, key: &Key, record: &Record) -> bool {
         let is_held = record.holds.iter().any(|hold| hold.needs == Lack::Thread);
         let is_of_use = (record.status == Status::Pending || is_held) && !record.is_foreign();
-        let Some(to) = self.inspector(key, record).filter(|_| is_of_use) else {
+        let inspector = self.inspector(key, record).filter(|_| is_of_use);
+        let Some((worker, thread)) = inspector.zip(record.thread_id()) else {
             return false;
         };
         let reach = self.authority(key).reach(record);
-        self.dispatchers.inspect(&to, key.clone(), reach, is_held);
+        self.dispatchers.inspect(worker, thread, key.clone(), (reach, is_held));
         true
     }
 
@@ -170,7 +171,7 @@ impl Broker {
 
     /// The hook's word that the text entered a turn of the right thread.
     fn acknowledgement(&self, key: &Key, record: &Record) -> Option<Event> {
-        let thread = &record.target.get().ok().filter(|_| record.phase().is_in_flight())?.thread_id;
+        let thread = record.thread_id().filter(|_| record.phase().is_in_flight())?;
         let ack = Ack::read(&self.sites[key.site].spool.acks().ok()?, &key.id).ok()??;
         let turn = ack.turn_id.unwrap_or_default();
         (ack.session_id.as_ref() == Some(thread))
@@ -194,7 +195,7 @@ impl Broker {
             attempt => {
                 self.end_pursuit(key, current);
                 attempt.iter().for_each(|_| self.rates.count(record, now, now));
-                let sent = attempt.map(|plan| self.send(key, record, plan));
+                let sent = attempt.and_then(|plan| self.send(key, record, plan));
                 sent.or_else(|| self.begin_pursuit(key, record, need, now))
             }
         };
@@ -230,15 +231,15 @@ impl Broker {
                 self.dispatchers.join_line(&plan.to, key.clone());
                 Pursuit::InLine
             }
-            (_, Some(plan)) => self.send(key, record, plan),
+            (_, Some(plan)) => self.send(key, record, plan)?,
         })
     }
 
-    fn send(&mut self, key: &Key, record: &Record, plan: Plan) -> Pursuit {
-        let (to, withdraws) = (plan.to.clone(), plan.goal == Goal::Withdraw);
-        let errand = self.errand(key, record, plan);
-        let ticket = self.dispatchers.send(&to, key.clone(), errand);
-        Pursuit::Errand(Box::new(Underway { to, ticket, withdraws }))
+    fn send(&mut self, key: &Key, record: &Record, plan: Plan) -> Option<Pursuit> {
+        let (to, withdraws) = (plan.to, plan.goal == Goal::Withdraw);
+        let errand = self.errand(key, record, plan.goal)?;
+        let ticket = self.dispatchers.send(&to, key.clone(), errand, withdraws);
+        Some(Pursuit::Errand(Box::new(Underway { to, ticket, withdraws })))
     }
 
     fn take_pursuit(&mut self, key: &Key) -> Pursuit {

@@ -202,6 +202,7 @@ impl Broker {
         if earlier.limits.network_without_landlock != self.grants.limits.network_without_landlock {
             self.reopen_sources(|_| true);
         }
+        self.reopen_gateways(&earlier);
         for error in &self.grants.unusable {
             warn!("{error}; it grants nothing");
         }

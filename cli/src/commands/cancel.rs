@@ -2,9 +2,9 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 use spool::text::shown;
-use spool::{Record, Status, ThreadId, WakeId};
+use spool::{Recipient, Record, Status, WakeId};
 
-use crate::context::{Context, calling_thread};
+use crate::context::{Context, calling_thread, require_person};
 use crate::error::{Result, refuse};
 use crate::listing;
 use crate::output::Output;
@@ -53,8 +53,8 @@ pub fn one(context: &Context, owner: &mut Owner, id: &WakeId) -> Result<Cancelle
         .as_ref()
         .map(|path| format!("the cancellation waits in {} until a daemon takes it", shown(path)));
     let queued = record.phase().is_in_flight().then(|| {
-        "Codex may still have it queued; `codex-waked` takes it out as soon as it reaches Codex"
-            .to_owned()
+        let peer = record.peer().0;
+        format!("{peer} may still have it queued; `codex-waked` takes it out as soon as it reaches {peer}")
     });
     let mut notes = Vec::from_iter(waiting.into_iter().chain(queued));
     let tick = record.last_tick_id().map(|it| listing::try_find(context, &it)).transpose()?;
@@ -73,13 +73,16 @@ pub fn one(context: &Context, owner: &mut Owner, id: &WakeId) -> Result<Cancelle
     })
 }
 
-pub fn is_for(record: &Record, thread: &ThreadId) -> bool {
-    record.target.get().is_ok_and(|it| it.thread_id == *thread)
+pub fn is_for(record: &Record, recipient: &Recipient) -> bool {
+    record.target.get().is_ok_and(|it| it.recipient() == *recipient)
 }
 
 /// A wake that cannot be cancelled is named, and stops no other.
 fn all(context: &Context, owner: &mut Owner, as_json: bool) -> Result<Output> {
-    let caller = calling_thread()?;
+    let caller = calling_thread()?.map(Recipient::Thread);
+    if caller.is_none() {
+        require_person("cancel the wakes of all sessions")?;
+    }
     let is_meant = |it: &Record| {
         let is_ours = it.status.is_active() && !it.is_foreign();
         is_ours && caller.as_ref().is_none_or(|thread| is_for(it, thread))

@@ -114,14 +114,24 @@ impl Args {
     }
 }
 
-/// `outer` says whom the wake is for.
-pub fn read(
-    text: &str,
+/// Alone, a schedule repeats.
+pub fn one_or_more(
+    when: &[String],
+    mode: Mode,
     jobs: Jobs,
     context: &Context,
     outer: &Words,
     now: Time,
 ) -> Result<Condition> {
+    match when {
+        [] => refuse!("`when` is empty; give a condition such as \"after 45m\""),
+        [only] => read(only, jobs, context, outer, now),
+        _ => Args { when: when.to_vec() }.condition(mode, jobs, context, outer, now),
+    }
+}
+
+/// `outer` says whom the wake is for.
+fn read(text: &str, jobs: Jobs, context: &Context, outer: &Words, now: Time) -> Result<Condition> {
     let unusable =
         |why: &dyn std::fmt::Display| format!("{} is not a condition: {why}", quoted(text));
     let typed = shlex::split(text).ok_or_else(|| unusable(&"a quote is not closed"))?;

@@ -4,7 +4,7 @@ mod ops;
 
 use std::collections::BTreeMap;
 use std::io::{self, IsTerminal};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use broker::keeper::DAEMON_PROGRAM;
 use serde::Serialize;
@@ -35,11 +35,14 @@ pub struct Common {
     pub choice: Choice,
     #[command(flatten)]
     pub folders: Folders,
+    /// [default: the one that OpenClaw would use]
+    #[arg(long, value_name = "FILE")]
+    openclaw_config: Option<PathBuf>,
     /// Print the result as JSON
     #[arg(long)]
     json: bool,
     /// These have no effect here; the commands that they describe take them
-    #[arg(long = "codex-wake-path", aliases = ["supervisor-log-path", "stale-after"], hide = true, action = clap::ArgAction::Append)]
+    #[arg(long = "codex-wake-path", aliases = ["supervisor-log-path", "stale-after", "openclaw-path", "openclaw-timeout"], hide = true, action = clap::ArgAction::Append)]
     unused: Vec<String>,
 }
 
@@ -61,12 +64,9 @@ pub struct Args {
 impl Common {
     fn diagnose<'a>(&self, context: &'a Context) -> Result<Diagnosis<'a>> {
         let supervisor = Unit::named(&self.supervisor_name, &context.places)?;
-        Ok(Diagnosis::new(
-            context,
-            &self.hook_command,
-            self.choice.unit(context, &context.root)?,
-            supervisor,
-        ))
+        let service = self.choice.unit(context, &context.root)?;
+        let usual = Diagnosis::new(context, &self.hook_command, service, supervisor);
+        Ok(Diagnosis { openclaw_config: self.openclaw_config.clone(), ..usual })
     }
 }
 
@@ -74,7 +74,7 @@ impl Common {
 fn readable(checks: &[(&str, Check)]) -> Output {
     checks.iter().fold(Output::default(), |output, (name, check)| {
         let summary = if check.problems.is_empty() { check.message.as_str() } else { "" };
-        let output = output.line(format!("{name:13} {:11} {summary}", check.status).trim_end());
+        let output = output.line(format!("{name:16} {:11} {summary}", check.status).trim_end());
         check
             .problems
             .iter()
@@ -91,7 +91,7 @@ pub fn doctor(context: &Context, args: &Args) -> Result<Output> {
     let checks = diagnosis.checks();
     if !common.json && io::stdout().is_terminal() {
         return Ok(Output::default()
-            .line(format_args!("{:13} {}", "root", shown(context.root.path())))
+            .line(format_args!("{:16} {}", "root", shown(context.root.path())))
             .then(readable(&checks)));
     }
 
@@ -196,7 +196,7 @@ pub fn readiness(context: &Context, common: &Common) -> Result<Output> {
         }));
     }
     if io::stdout().is_terminal() {
-        return Ok(readable(&checks).line(format_args!("{:13} {}", "overall", overall_status)));
+        return Ok(readable(&checks).line(format_args!("{:16} {}", "overall", overall_status)));
     }
     let head = Output::default()
         .field("overall_status", overall_status)

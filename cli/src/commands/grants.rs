@@ -1,12 +1,15 @@
 use ipc::launch::GrantId;
 use policy::grants::{Grant, Grants};
 use serde::Serialize;
+use spool::openclaw::GatewayId;
 use spool::text::shown;
 use spool::{Lack, WakeId};
 
-use crate::context::{Context, calling_thread};
+use crate::context::{Context, is_agent};
 use crate::error::{Result, refuse};
 use crate::listing;
+use crate::openclaw::config::Config;
+use crate::openclaw::gateway;
 use crate::output::{Output, confirm, note};
 
 #[derive(clap::Subcommand)]
@@ -34,6 +37,7 @@ pub fn run(context: &Context, command: &Command) -> Result<Output> {
         Command::List { json } => Ok(list(context, *json)),
         Command::Add { wake_id, yes } => add(context, wake_id, *yes),
         Command::Revoke { grant_id } if Grants::revoke(*grant_id, &context.places)? => {
+            gateway::forget_unused(&context.places)?;
             Ok(Output::default().line(format_args!("revoked {grant_id}")))
         }
         Command::Revoke { grant_id } => {
@@ -64,7 +68,7 @@ fn list(context: &Context, as_json: bool) -> Output {
 }
 
 fn add(context: &Context, id: &WakeId, is_confirmed: bool) -> Result<Output> {
-    if calling_thread()?.is_some() {
+    if is_agent()? {
         refuse!(
             "an agent may not grant anything; ask the user to run `codex-wake grants add {id}` in their own shell"
         );
@@ -96,8 +100,16 @@ fn add(context: &Context, id: &WakeId, is_confirmed: bool) -> Result<Output> {
     for grant in &grants {
         note(format_args!("this lets wakes in {} {}", shown(&grant.wake_root), grant.allows));
     }
+    let unconnected = (record.session().map(|it| &it.gateway))
+        .filter(|it| granted.gateway(GatewayId::of(it.url.as_deref())).is_none());
+    for name in unconnected.iter().flat_map(|it| it.token_env.iter().chain(&it.password_env)) {
+        note(format_args!("it saves the value of {name}, and sends that to the gateway"));
+    }
     if !is_confirmed && confirm("grant that?")? == Some(false) {
         refuse!("nothing was granted");
+    }
+    if let Some(choice) = unconnected {
+        gateway::connect(&context.places, choice, &Config::read(None)?)?;
     }
     grants.iter().try_fold(Output::default(), |output, grant| {
         grant.add(&context.places)?;

@@ -8,7 +8,8 @@ use crate::error::{Result, refuse};
 
 pub fn condition(context: &Context, words: &Words, _: Time) -> Result<Condition> {
     let thread_id = addressee::thread_named(context, words.single("a thread")?)?;
-    if words.target.as_ref().is_ok_and(|it| it.thread_id == thread_id) {
+    if words.target.as_ref().is_ok_and(|it| it.thread().is_some_and(|it| it.thread_id == thread_id))
+    {
         refuse!("a thread cannot wait for itself; name another from `codex-wake sessions list`");
     }
     let Some(registered_rollout_size) = rollout_size(context, &thread_id) else {

@@ -155,8 +155,7 @@ impl Plan {
         });
         let (grants, home) = (Grants::load(&context.places), context.served_codex_home());
         let wakes = self.wakes.iter().filter_map(|wake| {
-            let (predicate, thread) =
-                (wake.predicate.get().ok()?, &wake.target.get().ok()?.thread_id);
+            let (predicate, thread) = (wake.predicate.get().ok()?, wake.thread_id()?);
             let holds = context.authority(&grants, &home).holds(wake, None);
             let held = holds
                 .first()

@@ -6,7 +6,8 @@ use crate::context::Context;
 use crate::error::{Result, refuse};
 
 pub fn condition(context: &Context, words: &Words, _: Time) -> Result<Condition> {
-    let thread = &words.target.clone()?.thread_id;
+    let thread =
+        &words.target.clone()?.thread().ok_or("only a Codex thread has a usage limit")?.thread_id;
     let rollout = rollout::find(&context.places.codex_home, thread);
     let Some(at) =
         rollout.as_deref().and_then(usage::resets_at).and_then(broker::machine::after_reset)

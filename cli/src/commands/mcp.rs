@@ -1,8 +1,6 @@
 //! The MCP server. Codex runs it outside its sandbox, so it acts only for the thread that Codex
 //! says is calling, records no grants and runs no jobs.
 
-mod caller;
-
 use rmcp::handler::server::wrapper::Parameters;
 use rmcp::model::{Implementation, RequestMetaObject, ServerCapabilities, ServerConfig};
 use rmcp::{ServerHandler, ServiceExt, schemars, tool, tool_handler, tool_router};
@@ -10,37 +8,10 @@ use serde::Deserialize;
 use spool::Places;
 use spool::text::printable;
 
-use self::caller::Caller;
+use crate::caller::{Caller, Wanted};
 use crate::context::Context;
 use crate::error;
 use crate::output::{Output, PROGRAM};
-
-#[derive(Deserialize, schemars::JsonSchema)]
-#[serde(deny_unknown_fields)]
-struct Wanted {
-    /// One or more conditions, each written as on a command line: `after 45m`,
-    /// `at 2030-05-18T17:30:00-05:00`, `file PATH`, `changed PATH`, `log PATH --match REGEX`,
-    /// `idle THREAD_ID`, `limit-reset`, `filesystem created|exists|changed PATH`. With a source that the
-    /// user has defined: `github-ci completed` (all runs of HEAD, once pushed), `http-json completed
-    /// --source NAME`, `systemd-unit becomes --source NAME --state failed`. Alone, these repeat: `every 10m --count 6`,
-    /// `cron '0 9 * * mon-fri' --tz UTC --until 30d`. Paths are relative to the thread's folder.
-    when: Vec<String>,
-    /// A note to your later self: what to check, and what to do next.
-    prompt: String,
-    /// Wait for all of the conditions rather than the first.
-    #[serde(default)]
-    all: bool,
-    /// A deadline, such as `2h`, at which you are woken if the condition has not been met.
-    ttl: Option<String>,
-    /// At the deadline, only mark the wake expired.
-    #[serde(default)]
-    drop_on_expiry: bool,
-    /// Set this if the thread has an active goal. The goal is paused until you are woken.
-    #[serde(default)]
-    pause_goal: bool,
-    /// A repeat of the call with the same key arms nothing new.
-    idempotency_key: Option<String>,
-}
 
 #[derive(Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]

@@ -68,10 +68,10 @@ impl JobArgs {
             );
         }
         // Only the thread that runs the job can read its result, or lose it by being unloaded.
-        let thread = &words.target.clone()?.thread_id;
-        let is_in_thread = !detach && calling_thread()?.as_ref() == Some(thread);
-        let registered_rollout_size =
-            is_in_thread.then(|| rollout_size(context, thread).unwrap_or(0));
+        let (thread, caller) =
+            (words.target.clone()?.thread().map(|it| &it.thread_id), calling_thread()?);
+        let own = thread.filter(|it| !detach && caller.as_ref() == Some(it));
+        let registered_rollout_size = own.map(|it| rollout_size(context, it).unwrap_or(0));
         let intent = json::line(&("run", &command, on));
         let job = Job::prepare(context, command, detach)?;
         let predicate = Predicate::JobDone {

@@ -1,5 +1,5 @@
 use serde::Serialize;
-use spool::{Predicate, SCHEMA_VERSION, SCHEMA_VERSIONS, Status, Transport};
+use spool::{Predicate, SCHEMA_VERSION, SCHEMA_VERSIONS, Status, Target};
 
 use crate::output::Output;
 
@@ -111,7 +111,7 @@ pub fn run(args: &Args) -> Output {
             }
         },
         predicate_types: &Predicate::TYPES,
-        target_transports: &Transport::NAMES,
+        target_transports: &Target::TRANSPORTS,
         required_fields: REQUIRED_FIELDS,
         optional_fields: OPTIONAL_FIELDS,
         schema_bump_required_for: BUMP_REASONS,

@@ -1,6 +1,7 @@
 //! From an installed program to a served repository, in one command that can be repeated.
 
 mod journal;
+mod openclaw;
 mod python;
 mod undo;
 
@@ -144,6 +145,7 @@ pub fn run(context: &Context, args: &Args) -> Result<Output> {
     if is_in_repository && !registry.covers(&root) {
         enroll(context, &steps, &mut journal, supervisor::enrolment(&root, &registry))?;
     }
+    let plugin = openclaw::set_up(context, &steps, &mut journal);
     let system_unit = supervisor::system_unit(places)?;
     if system_unit.is_none() {
         // A Python monitor has overwritten the health file of any root that both served.
@@ -185,6 +187,7 @@ pub fn run(context: &Context, args: &Args) -> Result<Output> {
     });
     notes.extend(wanted_grants(context)?);
     notes.extend(source_notes(context));
+    notes.extend(openclaw::notes(context, plugin));
     let last = match Installation::find(&hook_file, HOOK_PROGRAM, &places.codex_home).trust {
         Trust::Trusted => "ready: nothing is left to do",
         _ => "one step is left: start Codex, type /hooks, and trust the codex-wake hook",
@@ -272,9 +275,9 @@ fn wanted_grants(context: &Context) -> Result<Vec<String>> {
         let context = context.at(root);
         let authority = context.authority(&grants, &context.places.codex_home);
         let listing = listing::all(&context, false, |mut record, _| {
-            let facts = record.target.get().ok().and_then(|it| {
-                dispatcher::rollout::find(&context.places.codex_home, &it.thread_id)
-            });
+            let facts = record
+                .thread_id()
+                .and_then(|it| dispatcher::rollout::find(&context.places.codex_home, it));
             let is_active = record.status.is_active() && !record.is_foreign();
             record.holds = authority.holds(
                 &record,

@@ -10,7 +10,7 @@ use serde::Serialize;
 use serde_json::json;
 use spool::text::shown;
 use spool::{
-    Lack, Outcome, Phase, Predicate, Record, Route, Status, Time, Transport, WakeId, digest, json,
+    Lack, Outcome, Phase, Predicate, Record, Route, Status, Target, Time, WakeId, digest, json,
 };
 
 use crate::context::Context;
@@ -71,7 +71,7 @@ impl Wake {
             schema_version: record.schema_version,
             record_revision: record.revision,
             kind: known(&Predicate::TYPES, record.predicate.label("type")),
-            transport: known(&Transport::NAMES, record.target.label("transport")),
+            transport: known(&Target::TRANSPORTS, record.target.label("transport")),
             from_sandbox: record.origin.is_some(),
             created_at: record.created_at,
             updated_at: record.updated_at,

@@ -4,7 +4,6 @@ use std::time::{Duration, Instant};
 use spool::text::printable;
 use spool::{Record, Status, Time, WakeId};
 
-use super::cancel::is_for;
 use super::list::rows::{state, time_left, waits_for};
 use crate::changes::Changes;
 use crate::context::{Context, calling_thread};
@@ -33,7 +32,7 @@ pub fn run(context: &Context, args: &Args) -> Result<Output> {
     let id = listing::find_by_prefix(context, &args.id)?.record.id;
     let (caller, is_watched) = (calling_thread()?, io::stderr().is_terminal());
     // A thread that waits here is busy, so its own wake can get no further than firing.
-    let is_callers = |it: &Record| caller.as_ref().is_some_and(|thread| is_for(it, thread));
+    let is_callers = |it: &Record| caller.is_some() && it.thread_id() == caller.as_ref();
     let (mut changes, mut obstacle) = (Changes::new()?, None);
     let until = args.timeout.map(|it| Instant::now() + it);
     let (record, exit_code) = loop {

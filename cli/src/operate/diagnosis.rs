@@ -2,6 +2,7 @@
 //! Nothing here holds a prompt or the value of a variable.
 
 mod in_codex;
+pub mod openclaw;
 mod sources;
 
 use std::path::PathBuf;
@@ -74,6 +75,7 @@ pub struct Diagnosis<'a> {
     pub user_hook: Installation,
     pub service: Unit,
     pub supervisor: Unit,
+    pub openclaw_config: Option<PathBuf>,
 }
 
 /// The Codex that a headless turn would get.
@@ -100,6 +102,7 @@ impl<'a> Diagnosis<'a> {
             user_hook: Installation::find(&home.join(config::FILE), hook_command, home),
             service,
             supervisor,
+            openclaw_config: None,
         }
     }
 
@@ -116,6 +119,8 @@ impl<'a> Diagnosis<'a> {
             ("signals", self.signals()),
             ("app_server", self.app_server_check()),
             ("tmux", self.tmux()),
+            ("openclaw_gateway", self.openclaw_gateway()),
+            ("openclaw_plugin", self.openclaw_plugin()),
         ]
     }
 

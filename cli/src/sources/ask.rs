@@ -25,7 +25,7 @@ pub struct Asker {
 }
 
 /// Returns the worker's first report.
-fn converse<Task: Serialize, Report: DeserializeOwned>(
+pub fn converse<Task: Serialize, Report: DeserializeOwned>(
     worker: Worker,
     arguments: Vec<PathBuf>,
     tasks: Vec<Task>,
@@ -45,6 +45,7 @@ fn converse<Task: Serialize, Report: DeserializeOwned>(
     launcher::end(child);
     match heard.map_err(|error| format!("the {role} worker failed: {error}"))?.0 {
         FromWorker::Report(_, report) => Ok(report),
+        FromWorker::Failed(why) if role == Role::Openclaw => Err(why.into()),
         FromWorker::Failed(why) => refuse!("the {role} worker failed: {why}"),
         FromWorker::Pong => refuse!("the {role} worker broke protocol"),
     }

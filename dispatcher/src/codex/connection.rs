@@ -100,9 +100,6 @@ fn wait(fd: PollFd, until: Option<Instant>) -> Result<()> {
 }
 
 fn unless_blocked<T>(result: tungstenite::Result<T>) -> Result<Option<T>> {
-    match result {
-        Ok(value) => Ok(Some(value)),
-        Err(tungstenite::Error::Io(error)) if error.kind() == io::ErrorKind::WouldBlock => Ok(None),
-        Err(error) => Err(format!("the connection to Codex ended: {error}").into()),
-    }
+    Ok(crate::unless_blocked(result)
+        .map_err(|error| format!("the connection to Codex ended: {error}"))?)
 }

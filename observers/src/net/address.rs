@@ -1,13 +1,12 @@
 //! Which URLs a source may have, and which addresses they may lead to.
 
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 
 use spool::source::{Cause, Endpoint, Trouble};
 use ureq::http::Uri;
 
 const URL_BYTES: usize = 2048;
-const NO_SCHEME: &str = "it does not begin with http:// or https://";
 
 /// IANA's special-purpose ranges that are not globally reachable, and multicast.
 const SPECIAL_V4: &[([u8; 4], u32)] = &[
@@ -48,24 +47,36 @@ pub enum Reach {
 
 /// The reasons repeat nothing of the URL, which may hold a password.
 pub fn endpoint(url: &str) -> Result<Endpoint, &'static str> {
+    endpoint_of(url, ["http", "https"], "it does not begin with http:// or https://")
+}
+
+pub fn websocket_endpoint(url: &str) -> Result<Endpoint, &'static str> {
+    endpoint_of(url, ["ws", "wss"], "it does not begin with ws:// or wss://")
+}
+
+fn endpoint_of(
+    url: &str,
+    [plain, secure]: [&str; 2],
+    no_scheme: &'static str,
+) -> Result<Endpoint, &'static str> {
     let url = url.trim();
     if url.len() > URL_BYTES {
         return Err("it has more than 2048 bytes");
     } else if !url.contains("://") {
-        return Err(NO_SCHEME);
+        return Err(no_scheme);
     } else if url.contains(['?', '#']) {
         return Err("it has a query or a fragment, where secrets tend to hide");
     }
     let uri = url.parse::<Uri>().ok().filter(|_| url.is_ascii());
     let uri = uri.ok_or("it is not a URL; write blanks and letters beyond ASCII as %XX")?;
     let usual_port = match uri.scheme_str() {
-        Some("http") => 80,
-        Some("https") => 443,
-        _ => return Err(NO_SCHEME),
+        Some(it) if it == plain => 80,
+        Some(it) if it == secure => 443,
+        _ => return Err(no_scheme),
     };
     let authority = uri.authority().filter(|it| !it.host().is_empty()).ok_or("it has no host")?;
     if authority.as_str().contains('@') {
-        return Err("it has a user or a password; give a token with --credential-ref");
+        return Err("it has a user or a password; give a token by the name of its variable");
     }
     let port = match authority.as_str().strip_prefix(authority.host()) {
         Some("") => usual_port,
@@ -75,13 +86,17 @@ pub fn endpoint(url: &str) -> Result<Endpoint, &'static str> {
 }
 
 pub fn is_plain(endpoint: &Endpoint) -> bool {
-    endpoint.url.parse::<Uri>().is_ok_and(|it| it.scheme_str() != Some("https"))
+    endpoint.url.parse::<Uri>().is_ok_and(|it| !matches!(it.scheme_str(), Some("https" | "wss")))
 }
 
 /// Without the brackets of an IPv6 address.
 pub fn host(endpoint: &Endpoint) -> String {
     let uri = endpoint.url.parse::<Uri>().unwrap_or_default();
     uri.host().unwrap_or_default().trim_matches(['[', ']']).to_lowercase()
+}
+
+pub fn look_up(host: &str) -> io::Result<Vec<IpAddr>> {
+    Ok((host, 0).to_socket_addrs()?.map(|it| it.ip()).collect())
 }
 
 /// The addresses to connect to. Nothing resolves the name again, so it cannot be rebound.

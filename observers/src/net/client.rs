@@ -1,6 +1,5 @@
 //! One endpoint's requests: no proxy, no redirects, a pinned address, and caps on time and bytes.
 
-use std::net::ToSocketAddrs;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -8,7 +7,7 @@ use ipc::source::Secret;
 use spool::source::{Cause, Endpoint, Trouble};
 use ureq::config::Config;
 use ureq::http::{HeaderMap, HeaderValue, StatusCode, Uri, header, request};
-use ureq::tls::{Certificate, RootCerts, TlsConfig};
+use ureq::tls::{Certificate, PemItem, RootCerts, TlsConfig, parse_pem};
 use ureq::unversioned::resolver::{ResolvedSocketAddrs, Resolver};
 use ureq::unversioned::transport::{DefaultConnector, NextTimeout};
 use ureq::{Agent, Error};
@@ -42,10 +41,9 @@ struct Pinned(Endpoint, Reach);
 impl Resolver for Pinned {
     /// Whatever the request's URL, the connection goes to the endpoint.
     fn resolve(&self, _: &Uri, _: &Config, _: NextTimeout) -> Result<ResolvedSocketAddrs, Error> {
-        let look_up = |host: &str| Ok((host, 0).to_socket_addrs()?.map(|it| it.ip()).collect());
         let mut pinned = self.empty();
         for address in
-            address::pin(&self.0, self.1, look_up).map_err(|it| Error::Other(it.into()))?
+            address::pin(&self.0, self.1, address::look_up).map_err(|it| Error::Other(it.into()))?
         {
             // It holds 16.
             let _ = pinned.try_push(address);
@@ -54,19 +52,24 @@ impl Resolver for Pinned {
     }
 }
 
+pub fn trusted_certificates() -> Vec<Certificate<'static>> {
+    let bundle = CA_BUNDLES.iter().find_map(|it| std::fs::read(it).ok()).unwrap_or_default();
+    let certificate = |item| match item {
+        Ok(PemItem::Certificate(it)) => Some(it),
+        _ => None,
+    };
+    parse_pem(&bundle).filter_map(certificate).collect()
+}
+
+pub fn why_untrusted(error: &rustls::Error) -> String {
+    format!(
+        "TLS failed: {error}; a company's CA belongs in the system's store, as by `update-ca-certificates`"
+    )
+}
+
 impl Client {
     pub fn new(endpoint: &Endpoint, reach: Reach, timeout: Duration, most_bytes: u64) -> Self {
-        let bundle = CA_BUNDLES
-            .iter()
-            .filter(|_| !address::is_plain(endpoint))
-            .find_map(|it| std::fs::read(it).ok());
-        let roots =
-            Vec::from_iter(ureq::tls::parse_pem(&bundle.unwrap_or_default()).filter_map(|item| {
-                match item {
-                    Ok(ureq::tls::PemItem::Certificate(it)) => Some::<Certificate>(it),
-                    _ => None,
-                }
-            }));
+        let roots = if address::is_plain(endpoint) { Vec::new() } else { trusted_certificates() };
         let tls = TlsConfig::builder()
             .root_certs(RootCerts::Specific(roots.into()))
             .unversioned_rustls_crypto_provider(Arc::new(
@@ -117,11 +120,7 @@ impl Client {
 
     fn explain(&self, error: Error) -> Trouble {
         let unavailable = |why: &dyn std::fmt::Display| Trouble::new(Cause::SourceUnavailable, why);
-        let untrusted = |error: &rustls::Error| {
-            unavailable(&format_args!(
-                "TLS failed: {error}; a company's CA belongs in the system's store, as by `update-ca-certificates`"
-            ))
-        };
+        let untrusted = |error: &rustls::Error| unavailable(&why_untrusted(error));
         match error {
             Error::Other(other) => other.downcast().map_or_else(|it| unavailable(&it), |it| *it),
             Error::Timeout(_) => unavailable(&format_args!(

@@ -1,14 +1,20 @@
-use spool::{Arming, Origin, Predicate, Time, Transport};
+use spool::{Arming, Origin, Predicate, ThreadTarget, Time, Transport};
 
 use super::*;
 
-fn record(drop_dir: Option<&str>, edit: impl FnOnce(&mut Target)) -> Record {
-    let mut target = Target::new(Transport::queue(), "thread".parse().unwrap());
+fn record(drop_dir: Option<&str>, edit: impl FnOnce(&mut ThreadTarget)) -> Record {
+    let mut target = ThreadTarget::new(Transport::queue(), "thread".parse().unwrap());
     target.codex_home = Some("/home/example/.codex".into());
     edit(&mut target);
     let (id, now) = ("wake_1".parse().unwrap(), Time::now());
-    let arming =
-        Arming::new(id, now, "/srv/repo".into(), target, Predicate::due(now), "go on".into());
+    let arming = Arming::new(
+        id,
+        now,
+        "/srv/repo".into(),
+        target.into(),
+        Predicate::due(now),
+        "go on".into(),
+    );
     Record::new(arming, drop_dir.map(|dir| Origin::new(dir.as_ref())))
 }
 

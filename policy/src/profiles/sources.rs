@@ -1,4 +1,5 @@
-//! The roles that observe sources, and those that fetch their secrets.
+//! The roles that observe sources, those that fetch their secrets, and OpenClaw's dispatcher,
+//! which needs just what a polled source does.
 
 use libc::{
     F_DUPFD_CLOEXEC, F_GETFL, F_SETFL, IP_RECVERR, IPV6_RECVERR, SO_ERROR, SO_RCVTIMEO,
@@ -73,8 +74,8 @@ pub static GH: Profile = Profile {
 
 #[rustfmt::skip]
 const FETCH: &[Call] = calls! {
-    SYS_socket,      Internet(SOCK_STREAM), "a connection to its source";
-    SYS_connect,     Any,                   "a connection to its source";
+    SYS_socket,      Internet(SOCK_STREAM), "a connection to its server";
+    SYS_connect,     Any,                   "a connection to its server";
     SYS_ioctl,       OneOf(1, &[FIONBIO]),  "which must not block for longer than its time limit";
     SYS_setsockopt,  OneOf(2, &[SO_RCVTIMEO, SO_SNDTIMEO, TCP_NODELAY]), "time limits, and no delay of a request";
     SYS_getsockopt,  OneOf(2, &[SO_ERROR]), "why it failed";
@@ -82,16 +83,16 @@ const FETCH: &[Call] = calls! {
     SYS_sendmmsg,    Any,                   "libc's resolver asks a name server";
     SYS_setsockopt,  OneOf(2, &[IP_RECVERR, IPV6_RECVERR]), "and hears if there is none";
     SYS_ioctl,       OneOf(1, &[FIONREAD]), "the size of its answer";
-    SYS_writev,      Any,                   "asking again over TCP, for a long one";
+    SYS_writev,      Any,                   "asking again over TCP, for a long one; and TLS records";
     SYS_futex,       Any,                   "one-time set-up in libc";
 };
 
 #[rustfmt::skip]
 const FETCH_PATHS: &[PathRule] = &[
-    path(Read, Place::Fixed("/etc/resolv.conf"),   "resolving its source's name"),
-    path(Read, Place::Fixed("/etc/hosts"),         "resolving its source's name"),
-    path(Read, Place::Fixed("/etc/host.conf"),     "resolving its source's name"),
-    path(Read, Place::Fixed("/etc/nsswitch.conf"), "resolving its source's name"),
+    path(Read, Place::Fixed("/etc/resolv.conf"),   "resolving its server's name"),
+    path(Read, Place::Fixed("/etc/hosts"),         "resolving its server's name"),
+    path(Read, Place::Fixed("/etc/host.conf"),     "resolving its server's name"),
+    path(Read, Place::Fixed("/etc/nsswitch.conf"), "resolving its server's name"),
     path(Read, Place::Fixed("/etc/ssl/certs"),     "the system's CA store"),
     path(Read, Place::Fixed("/etc/ssl/cert.pem"),  "the same, on Alpine"),
     path(Read, Place::Fixed("/etc/ssl/ca-bundle.pem"), "the same, on SUSE"),
@@ -104,7 +105,7 @@ const fn fetcher(name: &'static str) -> Profile {
         name,
         side: Side::Network,
         launches: false,
-        ports: Ports::OfItsSource,
+        ports: Ports::OfItsServer,
         calls: &[EVERY_ROLE, STAT, READ_FILES, FETCH],
         paths: FETCH_PATHS,
     }
@@ -112,6 +113,7 @@ const fn fetcher(name: &'static str) -> Profile {
 
 pub static HTTP: Profile = fetcher("http");
 pub static GITHUB: Profile = fetcher("github");
+pub static OPENCLAW: Profile = fetcher("openclaw");
 
 /// It can open no socket and no file: it takes its address before it is confined.
 #[rustfmt::skip]

@@ -94,6 +94,7 @@ pub fn copies(spool: &Spool, sources: &[Source]) -> Result<Vec<Result<Option<Rec
 fn copy(id: WakeId, original: &Record, sources: &[Source]) -> Result<Record> {
     let signal: Signal = json::parse(json::line(&original.predicate).as_bytes())?;
     let target = original.target.get().map_err(|why| format!("its target is unusable ({why})"))?;
+    target.thread().ok_or("it is not for a Codex thread")?;
     let mut predicate = signal.predicate(&original.cwd, sources)?;
     let uptime = Duration::from(clock_gettime(ClockId::CLOCK_BOOTTIME)?);
     // Its baseline is then of another manager.

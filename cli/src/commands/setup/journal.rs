@@ -26,6 +26,8 @@ pub struct Journal {
     pub replaced: BTreeMap<PathBuf, String>,
     pub edited: BTreeMap<PathBuf, Edit>,
     pub removed_units: BTreeMap<String, RemovedUnit>,
+    /// The wake root of the OpenClaw plugin, if there was no plugin before.
+    pub plugin_root: Option<PathBuf>,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -88,6 +88,7 @@ pub fn run(context: &Context, steps: &Steps, cancels: bool) -> Result<Output> {
         })?;
     }
     take_out_entries(steps, &journal)?;
+    super::openclaw::undo(context, steps, &journal)?;
     for file in journal.created_files.iter().filter(|it| it.exists()) {
         steps.take(&format!("remove {}", shown(file)), || remove_file(file).map(drop))?;
     }
@@ -125,7 +126,7 @@ pub fn run(context: &Context, steps: &Steps, cancels: bool) -> Result<Output> {
     let has_secrets = fs::read_dir(places.secrets()).is_ok_and(|mut it| it.next().is_some());
     let secrets = has_secrets.then(|| {
         format!(
-            "the secrets of sources stay in {}; a source's `source remove` deletes its own",
+            "the secrets of sources and gateways stay in {}; `source remove` and `grants revoke` delete them",
             shown(&places.secrets())
         )
     });

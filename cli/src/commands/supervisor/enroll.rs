@@ -31,6 +31,9 @@ pub struct EnrollArgs {
     /// The Codex for this root's headless turns
     #[arg(long, value_name = "CMD")]
     codex_path: Option<PathBuf>,
+    /// No effect: OpenClaw is reached without its program
+    #[arg(long, hide = true)]
+    openclaw_path: Option<PathBuf>,
     /// Keep the root on the list, but do not serve it
     #[arg(long)]
     disabled: bool,

@@ -5,6 +5,7 @@ mod commands;
 mod idle;
 mod latency;
 mod measure;
+mod openclaw;
 mod pueue;
 mod repo;
 mod routes;
@@ -40,6 +41,7 @@ const ROWS: &[(&str, Row)] = &[
     ("Arming over MCP", waiting::mcp),
     ("From a webhook delivery to our queue add", sources::webhook),
     ("Many HTTP sources at once", sources::many_jobs),
+    ("From a due time to a real OpenClaw gateway's acceptance", openclaw::to_accepted),
 ];
 /// The one row that needs a service manager, and so root, has a lab of its own.
 const UNIT_ROW: &str = "unit";

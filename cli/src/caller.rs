@@ -1,9 +1,12 @@
-//! What the tools do, on the same code as the commands.
+//! What the tools of the MCP server and of the OpenClaw plugin do, on the same code as the commands.
 
 use dispatcher::rollout;
-use spool::{OnExpiry, Origin, Places, Predicate, Record, Target, ThreadId, Time, Transport};
+use rmcp::schemars;
+use serde::Deserialize;
+use spool::{
+    OnExpiry, Origin, Places, Predicate, Record, Target, ThreadId, ThreadTarget, Time, Transport,
+};
 
-use super::Wanted;
 use crate::addressee::Addressee;
 use crate::arming::{self, Author, Flags, Order, Words};
 use crate::commands::cancel::{self, is_for};
@@ -18,9 +21,38 @@ use crate::{duration, listing};
 /// More would only cost the agent its context.
 const MOST_LISTED: usize = 100;
 
+#[derive(Deserialize, schemars::JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Wanted {
+    /// One or more conditions, each written as on a command line: `after 45m`,
+    /// `at 2030-05-18T17:30:00-05:00`, `file PATH`, `changed PATH`, `log PATH --match REGEX`,
+    /// `idle THREAD_ID`, `limit-reset`, `filesystem created|exists|changed PATH`. With a source that the
+    /// user has defined: `github-ci completed` (all runs of HEAD, once pushed), `http-json completed
+    /// --source NAME`, `systemd-unit becomes --source NAME --state failed`. Alone, these repeat: `every 10m --count 6`,
+    /// `cron '0 9 * * mon-fri' --tz UTC --until 30d`. Paths are relative to the thread's folder.
+    pub when: Vec<String>,
+    /// A note to your later self: what to check, and what to do next.
+    prompt: String,
+    /// Wait for all of the conditions rather than the first.
+    #[serde(default)]
+    all: bool,
+    /// A deadline, such as `2h`, at which you are woken if the condition has not been met.
+    ttl: Option<String>,
+    /// At the deadline, only mark the wake expired.
+    #[serde(default)]
+    drop_on_expiry: bool,
+    /// Set this if the thread has an active goal. The goal is paused until you are woken.
+    #[serde(default)]
+    pause_goal: bool,
+    /// A repeat of the call with the same key arms nothing new.
+    idempotency_key: Option<String>,
+}
+
 pub struct Caller {
-    thread: ThreadId,
+    target: Target,
+    /// In Codex's sandbox.
     is_sandboxed: bool,
+    require_monitor: bool,
     /// As if the command ran in the thread's folder.
     context: Context,
 }
@@ -39,28 +71,29 @@ impl Caller {
             );
         };
         let context = Context::in_folder(facts.cwd, None, None, places.clone())?;
-        Ok(Self { thread, is_sandboxed: facts.sandboxed != Some(false), context })
+        let codex_home = Some(places.codex_home.clone());
+        let target =
+            ThreadTarget { codex_home, ..ThreadTarget::new(Transport::queue(), thread) }.into();
+        // Without a monitor we would make a spool wherever a repository's links led.
+        Ok(Self {
+            target,
+            is_sandboxed: facts.sandboxed != Some(false),
+            require_monitor: true,
+            context,
+        })
+    }
+
+    pub fn session(target: Target, context: Context, require_monitor: bool) -> Self {
+        Self { target, is_sandboxed: false, require_monitor, context }
     }
 
     pub fn schedule(&self, wanted: Wanted) -> Result<Output> {
         let (context, now) = (&self.context, Time::now());
-        let codex_home = Some(context.places.codex_home.clone());
-        let target = Target { codex_home, ..Target::new(Transport::queue(), self.thread.clone()) };
+        let target = self.target.clone();
         let words = Words::whole("", &[], Ok(&target));
-        let condition = match &wanted.when[..] {
-            [] => refuse!("`when` is empty; give a condition such as \"after 45m\""),
-            [only] => combine::read(only, Jobs::Refuse, context, &words, now)?,
-            _ => {
-                let mode = if wanted.all { Mode::All } else { Mode::Any };
-                combine::Args { when: wanted.when }.condition(
-                    mode,
-                    Jobs::Refuse,
-                    context,
-                    &words,
-                    now,
-                )?
-            }
-        };
+        let mode = if wanted.all { Mode::All } else { Mode::Any };
+        let condition =
+            combine::one_or_more(&wanted.when, mode, Jobs::Refuse, context, &words, now)?;
         let is_pid = |it: &Predicate| {
             matches!(it, Predicate::ProcessDone { .. } | Predicate::ProcessExit(_))
         };
@@ -71,8 +104,7 @@ impl Caller {
         }
         let ttl = wanted.ttl.as_deref().map(duration::parse).transpose();
         let flags = Flags {
-            // Without a monitor we would make a spool wherever a repository's links led.
-            require_monitor: true,
+            require_monitor: self.require_monitor,
             idempotency_key: wanted.idempotency_key,
             ttl: ttl.map_err(|problem| format!("`ttl` is not a duration: {problem}"))?,
             on_expiry: wanted.drop_on_expiry.then_some(OnExpiry::Drop),
@@ -102,7 +134,7 @@ impl Caller {
             )
         };
         let listing = listing::all(&self.context, false, |it, _| {
-            (it.status.is_active() && is_for(&it, &self.thread)).then(|| line(it))
+            (it.status.is_active() && is_for(&it, &self.target.recipient())).then(|| line(it))
         })?;
         let lines = Vec::from_iter(listing.items.into_iter().flatten());
         let output = lines.iter().take(MOST_LISTED).fold(Output::default(), Output::line);
@@ -129,8 +161,8 @@ impl Caller {
 
     fn own(&self, id: &str) -> Result<Record> {
         let record = listing::find_by_prefix(&self.context, &id.trim().parse()?)?.record;
-        if !is_for(&record, &self.thread) {
-            refuse!("{} belongs to another thread; see `list_wakes`", record.id);
+        if !is_for(&record, &self.target.recipient()) {
+            refuse!("{} belongs to another {}; list your own", record.id, record.peer().1);
         }
         Ok(record)
     }
