@@ -28,8 +28,9 @@ use crate::{Link, Result};
 
 /// Runs until the broker or the gateway ends.
 pub fn serve(broker: &Link) -> Result<()> {
-    let ToWorker::Start(_, CodexTask::Gateway(GatewayTask::Open(gateway, secrets))) =
-        broker.receive_with()?.0
+    ppoll(&mut [PollFd::new(broker.as_fd(), PollFlags::POLLIN)], None, None)?;
+    let Some(ToWorker::Start(_, CodexTask::Gateway(GatewayTask::Open(gateway, secrets)))) =
+        broker.try_receive()?
     else {
         return Err("it was not told of its gateway".into());
     };

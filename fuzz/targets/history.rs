@@ -28,6 +28,7 @@ enum Happening {
     Entered,
     Ended,
     Absent,
+    Dropped,
     Rejected { for_good: bool },
     Cancel,
     Archive,
@@ -57,6 +58,7 @@ impl From<Happening> for Event {
                 declined_approvals: 0,
             })),
             Happening::Absent => Self::Progress(Progress::Absent),
+            Happening::Dropped => Self::Progress(Progress::Dropped(why())),
             Happening::Rejected { for_good } => {
                 Self::Progress(Progress::Rejected { reason: why(), for_good })
             }
@@ -82,8 +84,8 @@ libfuzzer_sys::fuzz_target!(|history: Vec<(Happening, u8)>| {
             assert!(before.status == Status::Firing && before.holds.is_empty());
             assert!(!before.phase().is_in_flight() && !is_in_codex);
         }
-        // Only a dispatcher that has seen neither queue nor turn hold the text turns back.
-        is_in_codex &= event != Event::TurnedBack;
+        // Only a dispatcher that has seen neither queue nor turn hold the text turns back, or calls it dropped.
+        is_in_codex &= !matches!(event, Event::TurnedBack | Event::Progress(Progress::Dropped(_)));
         is_in_codex |= matches!(record.phase(), Phase::Sent | Phase::Entered);
     }
     assert_eq!(json::parse(json::pretty(&record).as_bytes()), Ok(record));

@@ -114,3 +114,37 @@ fn only_a_person_grants_a_gateway_and_a_sandbox_needs_more() {
         assert_eq!(lab.sh("ls ~/.config/codex-wake/secrets"), "");
     });
 }
+
+#[test]
+fn the_token_is_found_however_the_config_holds_it_and_goes_to_no_other_gateway() {
+    Lab::test(|lab| {
+        let (own, other) = (Scripted::start(None), Scripted::start(None));
+        lab.sh("mkdir ~/.openclaw; printf 'export T=\"from-a-file\"\\r\\n' > ~/.openclaw/.env");
+        for (auth, token) in [
+            ("token: 'plain', // a remark\r\n", "plain"),
+            (r#"token: "${T}""#, "from-a-file"),
+            (r#"token: {source: "env", provider: "default", id: "U"}"#, "from-the-config"),
+            (r#"mode: "password", token: "unused", password: "pass word""#, "pass word"),
+        ] {
+            let config = format!(
+                "\u{feff}{{env: {{U: 'from-the-config'}}, gateway: {{port: {}, auth: {{{auth}}},}}}}",
+                own.port
+            );
+            std::fs::write(lab.home().join(".openclaw/openclaw.json"), config).unwrap();
+            lab.sh(&format!(
+                "codex-wake openclaw connect; codex-wake openclaw connect {}",
+                other.flag()
+            ));
+            assert_eq!(
+                (&own.state().auth, &other.state().auth),
+                (&json!({"token": token}), &json!({}))
+            );
+        }
+        lab.sh("echo '{gateway: {auth: {token: s3cret' > ~/.openclaw/openclaw.json");
+        let refusal = run(lab, "codex-wake openclaw connect").stderr;
+        assert!(
+            refusal.contains("is not JSON5 at line") && !refusal.contains("s3cret"),
+            "{refusal}"
+        );
+    });
+}

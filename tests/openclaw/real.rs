@@ -39,7 +39,7 @@ pub fn assert_arrives_once(wake: &Wake, gateway: &Openclaw) -> Record {
     let record = wake.wait_until("over", |it| it.outcome().is_some());
     assert_eq!((record.status, record.outcome()), (Status::Submitted, Some("completed")));
     gateway.drain(SESSION);
-    assert_eq!(gateway.chat.turns(&wake.id), 1);
+    assert_eq!(gateway.chat.turns(&format!("WAKE_TRIGGER_ID={}", wake.id)), 1);
     record
 }
 

@@ -24,6 +24,8 @@ pub enum Agent {
 pub struct State {
     /// The error that `connect` gets.
     pub refusal: Option<Value>,
+    /// Of the latest `connect`.
+    pub auth: Value,
     /// For the next `agent` call only.
     pub agent: Agent,
     /// Of each `agent` call.
@@ -100,6 +102,7 @@ impl State {
         vec![match method {
             "connect" => {
                 assert_eq!(params["scopes"], json!(["operator.write"]));
+                self.auth = params["auth"].clone();
                 json!({"server": {"version": "scripted"}})
             }
             "agent" => return self.run(params["idempotencyKey"].as_str().unwrap()),

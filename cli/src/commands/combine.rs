@@ -166,6 +166,14 @@ fn read(text: &str, jobs: Jobs, context: &Context, outer: &Words, now: Time) -> 
         Part::Every(it) => it.flags.every(&of(&it.words), now),
         Part::Cron(it) => it.flags.condition(&of(&it.words), now),
         Part::LimitReset => limit_reset::condition(context, &of(&[]), now),
+        Part::Run(_)
+            if jobs == Jobs::Refuse
+                && outer.target.as_ref().is_ok_and(|it| it.session().is_some()) =>
+        {
+            refuse!(
+                "a job must run with your own permissions; start it in your shell, and wait for 'pid PID'"
+            )
+        }
         Part::Run(_) if jobs == Jobs::Refuse => {
             refuse!(
                 "a job must run with your own permissions; run `codex-wake {text}` in your shell"

@@ -68,6 +68,10 @@ pub fn connect(places: &Places, choice: &GatewayChoice, config: &Config) -> Resu
     let (id, token) = (GatewayId::of(choice.url.as_deref()), secret(choice, &endpoint, config)?);
     let (secrets, [key_file, token_file]) = (Dir::create(&places.secrets())?, id.secret_files());
     let saved = Grants::load(places).gateway(id).cloned();
+    // One host's token must not go to another.
+    if saved.as_ref().is_some_and(|it| address::host(&it.endpoint) != address::host(&endpoint)) {
+        secrets.remove(&token_file)?;
+    }
     let mut unchanged = saved.filter(|it| it.endpoint == endpoint);
     if !secrets
         .read(&key_file)?

@@ -160,10 +160,17 @@ impl Openclaw {
         let installation = json::pretty(&Self::wanted_installation(context, root)?);
         write_to(&source)?;
         write_file(&source.join(INSTALLATION), installation.as_bytes())?;
-        self.run(&["plugins", "install", "--force", &units::text(&source)?])?;
+        // All that it declares is its one tool, which is what the person has asked for.
+        self.run(&[
+            "plugins",
+            "install",
+            "--force",
+            "--accept-capabilities",
+            &units::text(&source)?,
+        ])?;
         // `uninstall` leaves this behind, and `install` keeps it.
         if self.entry()["enabled"] == false {
-            self.run(&["plugins", "enable", ID])?;
+            self.run(&["plugins", "enable", "--accept-capabilities", ID])?;
         }
         Ok(())
     }

@@ -21,6 +21,7 @@ mod logs;
 mod managing;
 mod monitor;
 mod monitor_operations;
+mod openclaw;
 mod paths;
 mod privacy;
 mod records;
