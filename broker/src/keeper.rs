@@ -15,6 +15,7 @@ use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
+use policy::grants::Grants;
 use policy::programs::Writable;
 use policy::{Role, Surroundings};
 use spool::{Dir, Error};
@@ -85,7 +86,12 @@ pub fn run(settings: Settings, starter_socket: Option<PathBuf>) -> Result<ExitCo
     let writable = Writable::known(&settings.places, own_tree.clone());
     let tmux = writable.find(Path::new("tmux")).ok().and_then(|path| path.canonicalize().ok());
     let session = Session::find(&writable, &settings.places);
+    // Only the supervisor can be given a bus anywhere, at any time.
+    let usual_buses = if own_tree.is_some() { settings.places.state.clone() } else { "/".into() };
+    let store =
+        Grants::load(&settings.places).buses().map(Path::to_owned).chain([usual_buses]).collect();
     let surroundings = Surroundings {
+        store,
         programs: vec![own_program.path(), worker_program.path(), connector.path()],
         libraries: Surroundings::own_libraries()?,
         // The supervisor can be given a root anywhere.

@@ -16,6 +16,7 @@ use nix::unistd::Pid;
 use policy::grants::Grants;
 use policy::sources::Sources;
 use policy::{Role, Side, Surroundings};
+use spool::mail::BusKey;
 use spool::text::shown;
 
 use crate::session::Session;
@@ -106,6 +107,21 @@ impl Local {
                 let source =
                     Sources::load_one(id, places).filter(|it| Worker::helper_of(it) == worker);
                 self.session.helper_arguments(&source.ok_or("that source has changed")?, places)?
+            }
+            // The bus, and then each wake root with its authority file.
+            Worker::Mailbox(key) | Worker::Notifier(key) => {
+                let grants = Grants::load(places);
+                let bus = grants
+                    .buses()
+                    .find(|it| BusKey::of(it) == key)
+                    .ok_or("that bus is not granted")?;
+                let own =
+                    grants.receipts().filter(|it| it[1] == bus && worker == Worker::Mailbox(key));
+                [bus]
+                    .into_iter()
+                    .chain(own.flat_map(|it| [it[0], it[2]]))
+                    .map(Path::to_owned)
+                    .collect()
             }
             Worker::GatewaySecret(id) => Session::gateway_arguments(id, places),
             _ => Vec::new(),

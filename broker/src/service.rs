@@ -12,6 +12,7 @@ mod gateway;
 mod helper;
 mod intake;
 mod link;
+mod notices;
 mod observe;
 mod packing;
 mod rate;
@@ -41,6 +42,7 @@ use policy::registry::Registry;
 use policy::sources::Sources;
 use policy::{Role, Surroundings};
 use spool::drop_folder::Notes;
+use spool::mail::Notice;
 use spool::request::Listener;
 use spool::{Dir, WakeId};
 use tracing::{error, info, warn};
@@ -50,6 +52,7 @@ use self::dispatch::Dispatchers;
 use self::feed::Feeds;
 use self::intake::Inbox;
 use self::link::Launchers;
+use self::notices::{Notifiers, Served};
 use self::observe::Observers;
 use self::rate::Rates;
 use self::roster::Roster;
@@ -92,6 +95,7 @@ enum Job {
     Judge(Key, Rc<ThreadFacts>),
     /// A thread has stopped at its usage limit.
     Resume(Rc<Limited>),
+    Offer(Rc<Served>, Rc<Notice>),
     /// The grants have changed.
     Rejudge(Key),
     Request(Inbox, std::ffi::OsString, Completeness),
@@ -128,6 +132,7 @@ struct Broker {
     launchers: Launchers,
     observers: Observers,
     feeds: Feeds,
+    notifiers: Notifiers,
     dispatchers: Dispatchers,
     rates: Rates,
     agenda: VecDeque<Job>,
@@ -196,6 +201,7 @@ impl Broker {
             grants: Grants::default(),
             sources: Sources::default(),
             feeds: Feeds::default(),
+            notifiers: Notifiers::default(),
             landlock_abi,
             roster,
             sites: Vec::new(),
@@ -239,6 +245,7 @@ impl Broker {
             self.flush_observers();
             self.flush_dispatchers();
             self.flush_feeds();
+            self.flush_notifiers();
 
             let has_work = !self.agenda.is_empty()
                 || !self.sweep.is_done()
@@ -248,6 +255,7 @@ impl Broker {
                 self.roster.is_settled()
                     && self.observers.is_settled()
                     && self.feeds.is_settled()
+                    && self.notifiers.is_settled()
                     && self.dispatchers.is_settled()
                     && !self.alarms.is_due_within(transition::WHILE_OBSERVERS_LOOK)
             };
@@ -266,12 +274,13 @@ impl Broker {
             .chain(self.roster.deadlines())
             .chain(self.observers.deadlines())
             .chain(self.feeds.deadlines())
+            .chain(self.notifiers.deadlines())
             .chain(self.dispatchers.deadlines());
         let wait =
             (deadlines.flatten().min()).map(|at| at.saturating_duration_since(Instant::now()));
         let mut fds = vec![self.watcher.poll_fd(), self.alarms.poll_fd()];
         fds.extend(self.observers.poll_fds().chain(self.dispatchers.poll_fds()));
-        fds.extend(self.feeds.poll_fds());
+        fds.extend(self.feeds.poll_fds().chain(self.notifiers.poll_fds()));
         ppoll(&mut fds, wait.map(Into::into), None)?;
         if fds[0].any() == Some(true) {
             self.notice_changes()?;
@@ -306,6 +315,7 @@ impl Broker {
         }
         self.hear_observers();
         self.hear_feeds();
+        self.hear_notifiers();
         self.hear_dispatchers();
         self.sweep_on();
         Ok(())
@@ -322,6 +332,7 @@ impl Broker {
             Job::Apply(key, event) => self.advance(key, event.clone(), None),
             Job::Judge(key, facts) => self.advance(key, Event::Tick, Some(facts)),
             Job::Resume(limited) => self.arm_resume(limited),
+            Job::Offer(served, notice) => self.take_offer(served, notice),
             Job::Rejudge(key) => self.rejudge(key),
             Job::Request(inbox, name, completeness) => {
                 self.take_request(inbox, name, *completeness)
@@ -336,8 +347,8 @@ impl Broker {
             self.disk.fail();
         }
         self.deferred.push(match job {
-            // A file may be gone again by the time that the disk has room.
-            Job::Apply(_, Event::Sighted(..) | Event::Baseline(..)) => job,
+            // A file may be gone again by the time that the disk has room, and a recall is said once.
+            Job::Apply(_, Event::Sighted(..) | Event::Baseline(..) | Event::Cancel) => job,
             // Any other event could be out of date by then, so it is found out afresh.
             Job::Apply(key, _) | Job::Judge(key, _) => Job::Revisit(key),
             _ => job,

@@ -11,10 +11,10 @@ use clap::{Parser, Subcommand};
 use crate::arming::Flagged;
 use crate::commands::combine::{Jobs, Mode};
 use crate::commands::{
-    after, app, archive, at, cancel, cleanup, combine, completions, doctor, file, github_ci,
+    a2a, after, app, archive, at, cancel, cleanup, combine, completions, doctor, file, github_ci,
     github_webhook, grants, hook, http_json, idle, import, limit_reset, limits, list, log, mcp,
-    monitor, openclaw, openclaw_plugin, pane, pid, run, sandbox, schedule, schema, service,
-    sessions, setup, show, skill, status, supervisor, support, systemd_unit, wait,
+    messages, monitor, openclaw, openclaw_plugin, pane, pid, run, sandbox, schedule, schema,
+    service, sessions, setup, show, skill, status, supervisor, support, systemd_unit, wait,
 };
 use crate::context::Context;
 use crate::daemon::Folders;
@@ -112,6 +112,10 @@ enum Command {
     Openclaw(Group<openclaw::Command>),
     /// Install the plugin that lets OpenClaw's agents arm their own wakes
     OpenclawPlugin(Group<openclaw_plugin::Command>),
+    /// Send and read mail between Codex threads
+    Messages(messages::Args),
+    /// Set up and keep a bus for that mail
+    A2a(a2a::Args),
     /// Find live Codex threads and their panes
     Sessions(Group<sessions::Command>),
     /// Judge whether a tmux pane is safe to type into
@@ -261,6 +265,8 @@ fn execute(cli: Cli) -> Result<Output> {
         Command::App(Group { command }) => app::run(context, command),
         Command::Openclaw(Group { command }) => openclaw::run(context, command),
         Command::OpenclawPlugin(Group { command }) => openclaw_plugin::run(context, &command),
+        Command::Messages(args) => Ok(messages::run(context, args)),
+        Command::A2a(args) => Ok(a2a::run(context, args)),
         Command::Sessions(Group { command }) => sessions::run(context, &command),
         Command::Pane(Group { command }) => pane::run(&command),
         Command::Monitor(Group { command }) => monitor::run(context, &command),

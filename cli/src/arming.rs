@@ -13,6 +13,7 @@ use spool::{
     Arming, Deadline, Idempotency, OnExpiry, Origin, Predicate, Time, WakeId, digest, json,
 };
 
+pub use self::placing::KeyTaken;
 pub use self::report::Armed;
 pub use self::words::Words;
 use crate::addressee::{self, Addressee};
@@ -51,7 +52,7 @@ pub struct WakeArgs {
     pub prompt: Vec<String>,
 }
 
-#[derive(clap::Args)]
+#[derive(Default, clap::Args)]
 pub struct Flags {
     /// Refuse unless a daemon is running that will deliver the wake
     #[arg(long)]
@@ -88,12 +89,22 @@ pub struct Condition {
     pub warnings: Vec<String>,
     /// For a command that needs no prompt.
     pub usual_prompt: String,
+    /// For one that has no `--ttl`. It is part of `intent`.
+    pub deadline: Option<Deadline>,
 }
 
 impl Condition {
     pub fn new(predicate: Predicate, intent: String, words_used: usize) -> Self {
         let (jobs, warnings) = (Vec::new(), Vec::new());
-        Self { predicate, intent, words_used, jobs, warnings, usual_prompt: String::new() }
+        Self {
+            predicate,
+            intent,
+            words_used,
+            jobs,
+            warnings,
+            usual_prompt: String::new(),
+            deadline: None,
+        }
     }
 }
 
@@ -154,7 +165,15 @@ pub fn run_with_any_words(
 /// Returns the jobs that are now to be run.
 pub fn arm(context: &Context, order: Order, now: Time) -> Result<(Armed, Vec<Job>)> {
     let Order { condition, prompt, addressee, flags, author } = order;
-    let Condition { predicate, intent, jobs, mut warnings, usual_prompt, .. } = condition;
+    let Condition {
+        predicate,
+        intent,
+        jobs,
+        mut warnings,
+        usual_prompt,
+        deadline: own_deadline,
+        ..
+    } = condition;
     if context.cwd.to_str().is_none() {
         refuse!(
             "{} is not UTF-8, so a record cannot name it; `cd` to another folder",
@@ -184,7 +203,7 @@ pub fn arm(context: &Context, order: Order, now: Time) -> Result<(Armed, Vec<Job
         |at: Time| Deadline { at_ms: at.millis(), on_expiry: terms.1, other: Default::default() };
     let arming = Arming {
         idempotency,
-        deadline: flags.ttl.and_then(|ttl| now.plus(ttl)).map(deadline),
+        deadline: flags.ttl.and_then(|ttl| now.plus(ttl)).map(deadline).or(own_deadline),
         pause_goal: flags.pause_goal,
         max_attempts: flags.max_attempts,
         ..Arming::new(id, now, context.cwd.clone(), addressee.target, predicate, prompt)

@@ -1,9 +1,13 @@
-//! Waits for a root's wakes to change.
+//! Waits for a root's wakes, or a bus, to change.
 
+use std::os::fd::AsFd;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use ipc::Ticket;
-use nix::poll::ppoll;
+use nix::poll::{PollFd, PollFlags, ppoll};
+use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
 use observers::paths::Paths;
 use spool::{Root, Status, drop_folder};
 
@@ -15,11 +19,27 @@ const POLLING: Duration = Duration::from_secs(1);
 pub struct Changes {
     paths: Paths,
     has_events: bool,
+    interruptions: Option<SignalFd>,
+}
+
+/// From now on, Ctrl-C makes this readable rather than ending the process.
+pub fn catch_interruptions() -> Result<SignalFd> {
+    let stop = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM]);
+    stop.thread_block()?;
+    Ok(SignalFd::with_flags(&stop, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?)
 }
 
 impl Changes {
     pub fn new() -> Result<Self> {
-        Ok(Self { paths: Paths::new()?, has_events: true })
+        Ok(Self { paths: Paths::new()?, has_events: true, interruptions: None })
+    }
+
+    pub fn interruptible() -> Result<Self> {
+        Ok(Self { interruptions: Some(catch_interruptions()?), ..Self::new()? })
+    }
+
+    pub fn is_interrupted(&self) -> Result<bool> {
+        Ok(self.interruptions.as_ref().map(SignalFd::read_signal).transpose()?.flatten().is_some())
     }
 
     /// To be called before each look.
@@ -28,9 +48,13 @@ impl Changes {
             let records = Status::ALL.map(|status| root.path().join(status.folder()));
             records.into_iter().chain([root.tree().join(drop_folder::NAME)])
         });
+        self.follow_paths(folders);
+    }
+
+    pub fn follow_paths(&mut self, paths: impl IntoIterator<Item = PathBuf>) {
         self.has_events = true;
-        for (number, folder) in (0..).zip(folders) {
-            self.has_events &= self.paths.follow(Ticket(number), &folder, true);
+        for (number, path) in (0..).zip(paths) {
+            self.has_events &= self.paths.follow(Ticket(number), &path, true);
         }
     }
 
@@ -40,9 +64,16 @@ impl Changes {
         loop {
             let left = until.map(|at| at.saturating_duration_since(Instant::now()).into());
             let mut fds = self.paths.sources();
+            let own = fds.len();
+            fds.extend(
+                self.interruptions.iter().map(|it| PollFd::new(it.as_fd(), PollFlags::POLLIN)),
+            );
             let has_timed_out = ppoll(&mut fds, left, None)? == 0;
             let ready = Vec::from_iter(fds.iter().map(|it| it.any() == Some(true)));
-            if has_timed_out || !self.paths.affected(&ready)?.is_empty() {
+            if has_timed_out
+                || ready.get(own) == Some(&true)
+                || !self.paths.affected(&ready)?.is_empty()
+            {
                 return Ok(());
             }
         }

@@ -1,5 +1,6 @@
 //! One module for each command.
 
+pub mod a2a;
 pub mod after;
 pub mod app;
 pub mod archive;
@@ -22,6 +23,7 @@ pub mod limits;
 pub mod list;
 pub mod log;
 pub mod mcp;
+pub mod messages;
 pub mod monitor;
 pub mod openclaw;
 pub mod openclaw_plugin;

@@ -1,4 +1,4 @@
-//! `codex-wake-connector`: the workers that need a regex engine, D-Bus, HTTP or TLS. It is a program of
+//! `codex-wake-connector`: the workers that need a regex engine, D-Bus, HTTP, TLS or SQLite. It is a program of
 //! its own so that no dispatcher of Codex has that code, and an idle daemon maps none of it.
 
 use std::env;
@@ -12,10 +12,12 @@ use broker::launcher::CONNECTOR_PROGRAM;
 use broker::service::served_trees;
 use ipc::Channel;
 use ipc::launch::Settings;
+use mailbox::layout::worker_files;
 use observers::content::Content;
 use observers::dbus::Units;
 use observers::github::Github;
 use observers::http::Job;
+use observers::mail::{Notifier, Receipts};
 use observers::secrets::Helper;
 use observers::webhook::Port;
 use observers::{Observer, net};
@@ -50,6 +52,19 @@ fn work(role: Role, link: OwnedFd, args: &[PathBuf]) -> Result<(), Fatal> {
             );
             let secrets = shared.iter().chain(own.iter().map(|it| &it.1)).cloned().collect();
             observe(role, &Surroundings { secrets, ..nothing }, link, Helper::Files { shared, own })
+        }
+        (Role::Mailbox, [bus, pairs @ ..]) => {
+            let pairs = Vec::from_iter(
+                pairs.as_chunks().0.iter().map(|[root, file]| (root.clone(), file.clone())),
+            );
+            let (store, authorities) =
+                (worker_files(bus), pairs.iter().map(|it| it.1.clone()).collect());
+            let receipts = Receipts::new(bus, pairs)?;
+            observe(role, &Surroundings { store, authorities, ..nothing }, link, receipts)
+        }
+        (Role::Notifier, [bus]) => {
+            let (notifier, store) = (Notifier::new(bus)?, worker_files(bus));
+            observe(role, &Surroundings { store, ..nothing }, link, notifier)
         }
         (Role::Gh, args) => {
             let [program, config, bus, host] = <&[_; 4]>::try_from(args)?.clone();

@@ -3,7 +3,7 @@
 
 use std::io::Write;
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 use std::{env, io};
@@ -13,12 +13,14 @@ use broker::keeper::DAEMON_PROGRAM;
 use clap::Parser;
 use dispatcher::owner::Process;
 use ipc::launch::Settings;
+use mailbox::authority::Authority;
 use policy::Role;
 use spool::{Places, ProcessIdentity, Root, digest, random_hex};
 
-use crate::context::usual_root;
+use crate::context::{require_person, usual_root};
 use crate::duration;
 use crate::error::{Result, refusal};
+use crate::mail::{buses, receipts};
 use crate::operate::launch::{self, Claim, Launch};
 use crate::operate::units::text;
 
@@ -50,6 +52,9 @@ pub struct Args {
     /// Let this process claim the daemon; its token is printed as `owner_token=...`
     #[arg(long, value_name = "PID", conflicts_with = "once")]
     owner_pid: Option<i32>,
+    /// Grant this file's receipts to its wake root, until `codex-wake grants revoke`
+    #[arg(long, value_name = "FILE")]
+    a2a_receipt_authority: Option<PathBuf>,
     #[command(flatten)]
     folders: Folders,
     #[command(flatten)]
@@ -150,6 +155,12 @@ fn keep(args: Args) -> Result<ExitCode> {
             Some(usual_root(&cwd, &places).map_or_else(|| Root::in_tree(&cwd), Ok)?)
         }
     };
+    // All other wakes are served whatever is wrong with it.
+    if let Some(Err(error)) =
+        args.a2a_receipt_authority.as_ref().map(|it| grant_receipts(it, root.as_ref(), &places))
+    {
+        crate::error::tell(DAEMON_PROGRAM, error);
+    }
     let settings = Settings {
         root,
         generation: random_hex::<8>()?,
@@ -172,6 +183,14 @@ fn keep(args: Args) -> Result<ExitCode> {
     // A daemon keeps no folder busy.
     env::set_current_dir("/")?;
     broker::keeper::run(settings, args.in_unit.starter_socket.map(Into::into))
+}
+
+fn grant_receipts(file: &Path, root: Option<&Root>, places: &Places) -> Result<()> {
+    require_person("grant receipts")?;
+    let file = buses::absolute(file)?;
+    let authority = Authority::read(&file)?;
+    root.map(|it| authority.check_root(it.path())).transpose()?;
+    receipts::grant(&authority, &file, places)
 }
 
 fn record_launch(args: &Args, settings: &Settings) -> Result<()> {

@@ -17,6 +17,7 @@ pub mod hook;
 mod inbox;
 mod job;
 mod listing;
+mod mail;
 mod openclaw;
 mod operate;
 mod output;

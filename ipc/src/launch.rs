@@ -7,6 +7,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use spool::mail::BusKey;
 use spool::openclaw::GatewayId;
 use spool::source::{Definition, Source, SourceId};
 use spool::{Places, ProcessIdentity, Root};
@@ -48,6 +49,9 @@ pub enum Worker {
     Secret(SourceId),
     /// The same, from `gh`.
     Gh(SourceId),
+    /// Observes the receipts of a bus that a grant names.
+    Mailbox(BusKey),
+    Notifier(BusKey),
     Openclaw(GatewayId, u16),
     /// As [`Self::Secret`], for a gateway.
     GatewaySecret(GatewayId),

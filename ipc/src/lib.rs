@@ -13,6 +13,7 @@ mod descriptor;
 pub mod files;
 pub mod hooks;
 pub mod launch;
+pub mod mail;
 pub mod openclaw;
 pub mod process;
 pub mod source;

@@ -7,6 +7,7 @@ pub mod files;
 pub mod github;
 pub mod http;
 pub mod lines;
+pub mod mail;
 mod mounts;
 pub mod net;
 pub mod paths;

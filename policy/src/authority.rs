@@ -51,6 +51,13 @@ impl Authority<'_> {
                 format!("it would read {paths}, outside its repository"),
             ));
         }
+        holds.extend(
+            record
+                .parts()
+                .iter()
+                .find_map(|it| self.why_no_mail(it))
+                .map(|why| hold(Lack::Mail, why.into())),
+        );
         if let Some(session) = record.session() {
             if self.gateway(record).is_none() {
                 let reason = format!("it is for OpenClaw's agent {}", session.openclaw.agent_id);
@@ -70,6 +77,25 @@ impl Authority<'_> {
             holds.extend(earlier.filter(|_| self.lacks(record, Lack::Thread)).cloned());
         }
         holds
+    }
+
+    fn why_no_mail(&self, part: &Predicate) -> Option<&'static str> {
+        let own = self.root.path();
+        match part {
+            Predicate::MailNotice { bus_root } => {
+                (!self.grants.notices(own).any(|it| it.0 == bus_root)).then_some(
+                    "this root gets no notices of that bus until `codex-wake a2a enroll --notify`",
+                )
+            }
+            Predicate::MailReceipt(watch) => (!self
+                .grants
+                .receipts()
+                .any(|it| it[..2] == [own, &watch.bus_root]))
+            .then_some(
+                "this root sees no receipts of that bus until `codex-wake a2a delegate-receipts`",
+            ),
+            _ => None,
+        }
     }
 
     pub fn reach(&self, record: &Record) -> Reach {
@@ -136,7 +162,7 @@ impl Authority<'_> {
                 let paths = Vec::from_iter(self.outside_reads(record).map(Path::to_owned));
                 Allowance::Content { paths: Some(paths).filter(|it| !it.is_empty())? }
             }
-            Lack::Support => return None,
+            Lack::Mail | Lack::Support => return None,
         };
         Some(Grant { wake_root: self.root.path().to_owned(), allows })
     }

@@ -32,6 +32,8 @@ pub struct Surroundings {
     pub gh: Option<PathBuf>,
     pub gh_config: Option<PathBuf>,
     pub bus: Option<PathBuf>,
+    pub store: Vec<PathBuf>,
+    pub authorities: Vec<PathBuf>,
     pub port: Option<u16>,
 }
 
@@ -72,6 +74,8 @@ impl Surroundings {
             Place::GhFolder => self.gh.iter().filter_map(|it| Some(it.parent()?.into())).collect(),
             Place::GhConfig => Vec::from_iter(self.gh_config.clone()),
             Place::Bus => Vec::from_iter(self.bus.clone()),
+            Place::Store => self.store.clone(),
+            Place::Authorities => self.authorities.clone(),
             Place::Grants => places.map(Places::grants).collect(),
             // Anyone can make a link of that name in /tmp.
             Place::Notes => Vec::from_iter(Notes::open().ok().map(|_| Notes::path())),
@@ -95,6 +99,7 @@ fn rights(access: Access) -> BitFlags<AccessFs> {
             ReadFile | ReadDir | WriteFile | RemoveFile | RemoveDir
                 | MakeReg | MakeDir | MakeSym | MakeFifo | MakeSock
         }),
+        Access::Edit => make_bitflags!(AccessFs::{ReadFile | WriteFile | Truncate}),
         Access::Run => make_bitflags!(AccessFs::{ReadFile | Execute}),
         Access::MakeFolders => AccessFs::MakeDir.into(),
         Access::Connect => AccessFs::ResolveUnix.into(),

@@ -61,6 +61,16 @@ pub enum Allowance {
         session_key: String,
         sha256: String,
     },
+    /// The threads that a bus has enrolled with this root are told of their mail.
+    Notices {
+        bus_root: PathBuf,
+        root: PathBuf,
+    },
+    /// Wakes may wait for the receipts that this file names, for as long as it does.
+    Receipts {
+        bus_root: PathBuf,
+        authority: PathBuf,
+    },
     /// A file of `NAME=value` lines, in which the root's sources find their secrets.
     CredentialFile {
         path: PathBuf,
@@ -82,7 +92,10 @@ impl Grant {
             Allowance::CodexHome { path } | Allowance::CredentialFile { path } => {
                 writable.check_apart(path)
             }
-            Allowance::Thread { .. }
+            // A bus and its files are private by their mode, which is checked at each use.
+            Allowance::Notices { .. }
+            | Allowance::Receipts { .. }
+            | Allowance::Thread { .. }
             | Allowance::SandboxWake { .. }
             | Allowance::Gateway { .. }
             | Allowance::SandboxSessionWake { .. }
@@ -110,6 +123,22 @@ impl fmt::Display for Allowance {
             }
             Self::SandboxSessionWake { wake_id, session_key, .. } => {
                 write!(f, "resume session {session_key} with the prompt of {wake_id}")
+            }
+            Self::Notices { bus_root, root } => {
+                write!(
+                    f,
+                    "tell the threads of {} of their mail on {}",
+                    shown(root),
+                    shown(bus_root)
+                )
+            }
+            Self::Receipts { bus_root, authority } => {
+                write!(
+                    f,
+                    "wait for the receipts on {} that {} names",
+                    shown(bus_root),
+                    shown(authority)
+                )
             }
             Self::Program { path } => write!(f, "run {} as Codex", shown(path)),
             Self::DefaultProgram { path } => write!(f, "run {} as Codex by default", shown(path)),
@@ -176,6 +205,38 @@ impl Grants {
 
     pub fn find(&self, wanted: &Grant) -> Option<GrantId> {
         (self.iter().find(|(_, grant)| *grant == wanted)).map(|(id, _)| id)
+    }
+
+    /// Each bus, with an enrolled root whose notices this wake root delivers.
+    pub fn notices<'a>(
+        &'a self,
+        wake_root: &'a Path,
+    ) -> impl Iterator<Item = (&'a Path, &'a Path)> {
+        self.granted.values().filter_map(move |it| match &it.allows {
+            Allowance::Notices { bus_root, root } if it.wake_root == wake_root => {
+                Some((&**bus_root, &**root))
+            }
+            _ => None,
+        })
+    }
+
+    /// Each wake root, with a bus and an authority file that is granted for the two.
+    pub fn receipts(&self) -> impl Iterator<Item = [&Path; 3]> {
+        self.granted.values().filter_map(|it| match &it.allows {
+            Allowance::Receipts { bus_root, authority } => {
+                Some([&*it.wake_root, bus_root, authority])
+            }
+            _ => None,
+        })
+    }
+
+    pub fn buses(&self) -> impl Iterator<Item = &Path> {
+        self.granted.values().filter_map(|it| match &it.allows {
+            Allowance::Notices { bus_root, .. } | Allowance::Receipts { bus_root, .. } => {
+                Some(&**bus_root)
+            }
+            _ => None,
+        })
     }
 
     pub fn gateway(&self, id: GatewayId) -> Option<&Gateway> {

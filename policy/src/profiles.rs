@@ -24,8 +24,10 @@ macro_rules! calls {
     };
 }
 
+mod mail;
 mod sources;
 
+pub use self::mail::{MAILBOX, NOTIFIER};
 pub use self::sources::{DBUS, GH, GITHUB, HTTP, OPENCLAW, SECRET, WEBHOOK};
 
 const fn path(access: Access, place: Place, why: &'static str) -> PathRule {

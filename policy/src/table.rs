@@ -23,6 +23,8 @@ pub enum Role {
     Dbus,
     Secret,
     Gh,
+    Mailbox,
+    Notifier,
     Http,
     Github,
     Webhook,
@@ -37,7 +39,7 @@ pub enum Side {
 }
 
 impl Role {
-    pub const ALL: [Self; 17] = [
+    pub const ALL: [Self; 19] = [
         Self::Keeper,
         Self::NetworkLauncher,
         Self::Broker,
@@ -51,6 +53,8 @@ impl Role {
         Self::Dbus,
         Self::Secret,
         Self::Gh,
+        Self::Mailbox,
+        Self::Notifier,
         Self::Http,
         Self::Github,
         Self::Webhook,
@@ -72,6 +76,8 @@ impl Role {
             Self::Dbus => &profiles::DBUS,
             Self::Secret => &profiles::SECRET,
             Self::Gh => &profiles::GH,
+            Self::Mailbox => &profiles::MAILBOX,
+            Self::Notifier => &profiles::NOTIFIER,
             Self::Http => &profiles::HTTP,
             Self::Github => &profiles::GITHUB,
             Self::Webhook => &profiles::WEBHOOK,
@@ -111,6 +117,8 @@ impl From<Worker> for Role {
             Worker::Dbus(_) => Self::Dbus,
             Worker::Secret(_) | Worker::GatewaySecret(_) => Self::Secret,
             Worker::Gh(_) => Self::Gh,
+            Worker::Mailbox(_) => Self::Mailbox,
+            Worker::Notifier(_) => Self::Notifier,
             Worker::Http(..) => Self::Http,
             Worker::Github(..) => Self::Github,
             Worker::Webhook(..) => Self::Webhook,
@@ -199,6 +207,8 @@ pub enum Access {
     Read,
     /// Read, write, create, remove, and rename within one folder.
     Write,
+    /// Read, write and truncate a file that is there.
+    Edit,
     Run,
     MakeFolders,
     Connect,
@@ -236,4 +246,8 @@ pub enum Place {
     GhConfig,
     /// The socket of the user's session bus.
     Bus,
+    /// A mail bus's database, with its log, its lock and its bell.
+    Store,
+    /// The receipt authority files that are granted for that bus.
+    Authorities,
 }

@@ -62,7 +62,8 @@ fn is_allowed(role: Role, probe: Probe, landlock_abi: Option<u8>) -> bool {
             Role::Keeper,
             ConnectUnixPath | ConnectBus | ReadOutside | ListOutside | MakeFolderOutside,
         ) => true,
-        (Role::Keeper, ReadOwnSecret | ReadOtherSecret | ReadGhLogin) => true,
+        (Role::Keeper, ReadOwnSecret | ReadOtherSecret | ReadGhLogin | ReadCapability) => true,
+        (Role::Keeper | Role::Notifier, ReadMail | WriteMail) | (Role::Mailbox, ReadMail) => true,
         // A tree can be cloned anew.
         (Role::Keeper, WriteBesideTree) => true,
         // It runs tmux, whose socket can be anywhere.

@@ -46,6 +46,8 @@ fn words(place: Place) -> String {
         Place::Gh => "`gh`",
         Place::GhFolder => "the folder of `gh`",
         Place::GhConfig => "`~/.config/gh`",
+        Place::Store => "a bus's database, log, lock and bell",
+        Place::Authorities => "the receipt authority files that are granted for a bus",
         Place::Bus => "the user's session bus",
         Place::Registry => "`~/.config/codex-wake/roots.d`",
         Place::Notes => "`/tmp/codex-wake-<uid>`",

@@ -57,6 +57,8 @@ macro_rules! identifier {
 }
 
 identifier!(WakeId, is_identifier, "a wake id");
+identifier!(MessageId, is_identifier, "a message id");
+identifier!(ReceiptId, is_identifier, "a receipt id");
 identifier!(ThreadId, is_identifier, "a thread id");
 identifier!(
     SourceName,

@@ -19,6 +19,7 @@ pub mod json;
 pub mod limits;
 mod lock;
 mod log_place;
+pub mod mail;
 pub mod openclaw;
 mod places;
 mod predicate;
@@ -33,13 +34,16 @@ mod target;
 mod terms;
 pub mod text;
 mod time;
+mod words;
 
 pub use arming::Arming;
 pub use delivery::{Delivery, DispatchResult, FollowUp, Outcome, Phase, Route};
 pub use dir::{Dir, SetAside};
 pub use error::{Error, Result};
 pub use identity::{FileEvent, FileState, Fingerprint, ProcessIdentity, pid_namespace};
-pub use ids::{InvalidId, SecretName, SourceName, ThreadId, WakeId, digest, random_hex};
+pub use ids::{
+    InvalidId, MessageId, ReceiptId, SecretName, SourceName, ThreadId, WakeId, digest, random_hex,
+};
 pub use lock::{Holder, RootLock};
 pub use log_place::LogPlace;
 pub use places::Places;

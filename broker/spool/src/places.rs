@@ -44,6 +44,11 @@ impl Places {
         self.config.join("sources.d")
     }
 
+    /// The buses that the MCP server and `doctor` know of.
+    pub fn buses(&self) -> PathBuf {
+        self.config.join("buses.d")
+    }
+
     /// The secrets of sources. Unlike the credentials, they are given to no Codex.
     pub fn secrets(&self) -> PathBuf {
         self.config.join("secrets")

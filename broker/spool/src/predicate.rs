@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::job::On;
+use crate::mail::{Awaited, ReceiptWatch};
 use crate::schedule::Schedule;
 use crate::source::{Kind, RunScope, RunsWatch, UnitWatch};
 use crate::text::{note, shown};
@@ -70,6 +71,11 @@ pub enum Predicate {
         source: SourceName,
     },
     GithubRuns(Box<RunsWatch>),
+    MailReceipt(Box<ReceiptWatch>),
+    /// The broker arms these itself, for a thread that has mail.
+    MailNotice {
+        bus_root: PathBuf,
+    },
     Schedule(Schedule),
     Any {
         of: Vec<Predicate>,
@@ -80,7 +86,7 @@ pub enum Predicate {
 }
 
 impl Predicate {
-    pub const TYPES: [&str; 15] = [
+    pub const TYPES: [&str; 17] = [
         "not_before",
         "file_exists",
         "file_changed",
@@ -93,6 +99,8 @@ impl Predicate {
         "unit_state",
         "http_job",
         "github_runs",
+        "mail_receipt",
+        "mail_notice",
         "schedule",
         "any",
         "all",
@@ -211,6 +219,11 @@ impl fmt::Display for Predicate {
                 }
             }
             Self::ThreadIdle { thread_id, .. } => write!(f, "thread {thread_id} stops working"),
+            Self::MailReceipt(it) if it.condition == Awaited::Reply => {
+                write!(f, "{} has a reply", it.message_id)
+            }
+            Self::MailReceipt(it) => write!(f, "{} is {}", it.message_id, it.condition),
+            Self::MailNotice { .. } => f.write_str("its thread has mail"),
             Self::Schedule(schedule) => write!(f, "its schedule ticks, {}", schedule.rhythm),
             Self::Any { of } | Self::All { of } => {
                 let word = if matches!(self, Self::Any { .. }) { " or " } else { " and " };

@@ -201,8 +201,17 @@ pub enum Lack {
     Content,
     /// To use an OpenClaw gateway, for this agent.
     Gateway,
+    /// To hear from a bus. The operator's `a2a` commands grant that.
+    Mail,
     /// A target that this version can deliver to. No grant supplies that.
     Support,
+}
+
+impl Lack {
+    /// By `grants add`.
+    pub fn is_grantable(self) -> bool {
+        !matches!(self, Self::Mail | Self::Support)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -395,6 +404,18 @@ impl Record {
         at.and_then(|it| Time::from_millis(it["at_ms"].as_i64()?)).unwrap_or(self.created_at)
     }
 
+    pub fn has_had(&self, kind: EventKind) -> bool {
+        self.events.iter().any(|it| it.value()["type"] == json!(kind))
+    }
+
+    /// If it tells its thread of mail.
+    pub fn notice_bus(&self) -> Option<&Path> {
+        match self.predicate.get() {
+            Ok(Predicate::MailNotice { bus_root }) => Some(bus_root),
+            _ => None,
+        }
+    }
+
     pub fn thread(&self) -> Option<&ThreadTarget> {
         self.target.get().ok()?.thread()
     }
@@ -451,7 +472,7 @@ impl Record {
             Some("written by another version of codex-wake, and left to it; arm it again".into())
         } else if !self.holds.is_empty() {
             let reasons: Vec<_> = self.holds.iter().map(|it| it.reason.as_str()).collect();
-            let grantable = self.holds.iter().all(|it| it.needs != Lack::Support);
+            let grantable = self.holds.iter().all(|it| it.needs.is_grantable());
             let (reasons, id) = (reasons.join("; "), &self.id);
             Some(if grantable {
                 format!("held: {reasons}; a person can allow it with `codex-wake grants add {id}`")

@@ -22,6 +22,14 @@ pub fn printable(text: &str) -> String {
     line
 }
 
+/// The same for a text of several lines, which keeps its line breaks and tabs.
+pub fn readable(text: &str) -> String {
+    let escape = |c: char| {
+        if is_hostile(c) && !"\n\t".contains(c) { printable(&c.to_string()) } else { c.into() }
+    };
+    text.chars().map(escape).collect()
+}
+
 pub fn shown(path: &Path) -> String {
     printable(&path.to_string_lossy())
 }

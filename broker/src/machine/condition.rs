@@ -16,7 +16,10 @@ pub fn tick(record: &mut Record, now: Time) {
         return;
     }
     let until = counts_until(record, now);
-    let is_due = |(_, part): &(_, &Predicate)| part.due_at().is_some_and(|due| due <= until);
+    let is_due = |(_, part): &(_, &Predicate)| {
+        matches!(part, Predicate::MailNotice { .. })
+            || part.due_at().is_some_and(|due| due <= until)
+    };
     for part in Vec::from_iter(record.open_parts().filter(is_due).map(|it| it.0)) {
         sight(record, part, Sighting::Met, now);
     }

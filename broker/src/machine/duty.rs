@@ -9,6 +9,7 @@ use ipc::process::ProcessWatch;
 use ipc::source;
 use ipc::turns::TurnWatch;
 use spool::limits::{NAME_BYTES, PARTS, PATH_BYTES, PATTERN_BYTES};
+use spool::mail::ReceiptWatch;
 use spool::source::{Conclusion, RunScope};
 use spool::{FileState, GoalState, Predicate, ProcessIdentity, Record, Status, ThreadId, Time};
 
@@ -35,6 +36,7 @@ pub enum Duty {
     Source(source::Sought),
     Content(PathBuf, Sought),
     Turns(TurnWatch),
+    Receipt(ReceiptWatch),
     Chore(ThreadId, Work),
 }
 
@@ -117,7 +119,7 @@ pub(super) fn check(record: &Record) -> Result<(), &str> {
     }
 }
 
-/// `None` for a part that only needs the clock.
+/// `None` for a part that no observer is needed for.
 fn watch(record: &Record, part: &Predicate) -> Result<Option<Duty>, &'static str> {
     let file = |path: &Path, until| {
         Ok(Duty::File(FileWatch { path: watched_path(&record.cwd, path)?, until }))
@@ -128,6 +130,12 @@ fn watch(record: &Record, part: &Predicate) -> Result<Option<Duty>, &'static str
     };
     let duty = match part {
         Predicate::NotBefore { .. } => return Ok(None),
+        Predicate::MailNotice { .. } if record.notice_bus().is_some() => return Ok(None),
+        Predicate::MailNotice { .. } => Err("a notice cannot be a part"),
+        Predicate::MailReceipt(_) if record.thread().is_none() => {
+            Err("only a Codex thread has mail")
+        }
+        Predicate::MailReceipt(it) => Ok(Duty::Receipt((**it).clone())),
         Predicate::FileExists { path }
         | Predicate::FileChanged { path, registered_exists: false, .. } => {
             file(path, Until::Unlike(None))

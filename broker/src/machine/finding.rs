@@ -90,7 +90,10 @@ fn judge(predicate: &Predicate, sighting: &Sighting, now: Time) -> (Verdict, Str
         Sighting::Rest(Rest::Gone) => met("it is gone: no Codex has it open"),
         Sighting::Evidence(evidence) => match (predicate, &**evidence) {
             (Predicate::UnitState(watch), Evidence::Unit(change)) => of_unit(watch, change),
-            (Predicate::HttpJob { .. }, Evidence::Job(_)) => (Verdict::Met, predicate.to_string()),
+            (Predicate::HttpJob { .. }, Evidence::Job(_))
+            | (Predicate::MailReceipt(_), Evidence::Receipt(_)) => {
+                (Verdict::Met, predicate.to_string())
+            }
             (Predicate::GithubRuns(watch), Evidence::Runs(end)) => of_runs(watch, end),
             _ => (Verdict::Unknown, format!("{predicate} (its observer's word does not fit)")),
         },

@@ -8,7 +8,9 @@ use ipc::chore::{Chore, Work};
 use ipc::codex::CodexTask;
 use ipc::content::ContentWatch;
 use ipc::launch::Worker;
+use ipc::mail::ReceiptTask;
 use spool::Record;
+use spool::mail::{BusKey, ReceiptWatch};
 use spool::source::SourceId;
 
 use super::observe::{Subject, Watch};
@@ -62,6 +64,12 @@ impl Broker {
             Duty::Turns(watch) => {
                 let home = self.authority(key).entry(record)?.home;
                 self.observers.watch_turns(subject, home, watch)
+            }
+            Duty::Receipt(ReceiptWatch { bus_root, message_id, condition }) => {
+                let (wake_root, thread) =
+                    (self.sites[key.site].root().path().into(), record.thread_id()?.clone());
+                let task = ReceiptTask { wake_root, thread, message_id, condition };
+                self.observers.watch_receipt(subject, BusKey::of(&bus_root), task)
             }
             Duty::Chore(thread, work) => {
                 let entry = self.entry(key, record)?;

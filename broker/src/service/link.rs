@@ -76,7 +76,7 @@ pub enum Heard<Report, Subject> {
 }
 
 pub struct Link<Task, Report, Subject> {
-    worker: Worker,
+    pub worker: Worker,
     running: Option<Running<Task, Report>>,
     issued: u64,
     subjects: BTreeMap<Ticket, Subject>,

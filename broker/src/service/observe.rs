@@ -1,18 +1,20 @@
 //! Hands conditions to the observers, and turns their reports into events.
 
-use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use ipc::Ticket;
 use ipc::content::{ContentReport, ContentWatch};
 use ipc::files::{FileWatch, FilesReport, Met, PollReport, PolledWatch};
 use ipc::launch::{Home, Worker};
+use ipc::mail::{ReceiptReport, ReceiptTask};
 use ipc::process::{ProcessReport, ProcessWatch};
 use ipc::turns::{Limited, TurnReport, TurnWatch};
 use nix::poll::PollFd;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use spool::Time;
+use spool::mail::BusKey;
+use spool::source::Evidence;
 
 use super::duties::Given;
 use super::link::{Heard, Launchers, Link};
@@ -33,9 +35,21 @@ pub enum Subject {
     Usage,
 }
 
-/// A task with an observer, which is named by its place in [`Observers::all`].
+/// A task with an observer.
 #[derive(Clone, Copy, Debug)]
-pub struct Watch(u16, Ticket);
+pub struct Watch(Place, Ticket);
+
+/// It is small, as every waiting wake has one.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Place {
+    Files,
+    Poll,
+    Proc,
+    Content,
+    Usage,
+    Turns(u16),
+    Mailbox(u16),
+}
 
 /// What any observer's report comes to.
 enum Word {
@@ -98,6 +112,17 @@ impl From<TurnReport> for Word {
         match report {
             TurnReport::Rests(how) => Self::Sighting(Sighting::Rest(how)),
             TurnReport::Receipt => Self::Receipt,
+        }
+    }
+}
+
+impl From<ReceiptReport> for Word {
+    fn from(report: ReceiptReport) -> Self {
+        match report {
+            ReceiptReport::Seen(it) => {
+                Self::Sighting(Sighting::Evidence(Evidence::Receipt(it).into()))
+            }
+            ReceiptReport::Obstructed(why) => Self::Obstructed(why),
         }
     }
 }
@@ -165,17 +190,23 @@ pub struct Observers {
     content: Link<ContentWatch, ContentReport, Subject>,
     usage: Link<(), Limited, Subject>,
     turns: Vec<Link<TurnWatch, TurnReport, Subject>>,
-    /// Each Codex home's place in `turns`.
-    homes: BTreeMap<Home, u16>,
+    mailboxes: Vec<Link<ReceiptTask, ReceiptReport, Subject>>,
     poll_interval: Duration,
 }
 
-const FILES: u16 = 0;
-const POLL: u16 = 1;
-const PROC: u16 = 2;
-const CONTENT: u16 = 3;
-const USAGE: u16 = 4;
-const FIRST_TURNS: u16 = 5;
+/// Gives the task to that worker's link, which is added if it is new. Returns its number too.
+fn start_in<Task: Clone + Serialize, Report: DeserializeOwned>(
+    links: &mut Vec<Link<Task, Report, Subject>>,
+    worker: Worker,
+    subject: Subject,
+    task: Task,
+) -> (u16, Ticket) {
+    let index = links.iter().position(|it| it.worker == worker).unwrap_or_else(|| {
+        links.push(Link::new(worker));
+        links.len() - 1
+    });
+    (index as u16, links[index].start(subject, task))
+}
 
 impl Observers {
     pub fn new(poll_interval: Duration) -> Self {
@@ -186,7 +217,7 @@ impl Observers {
             content: Link::new(Worker::Content),
             usage: Link::new(Worker::Usage),
             turns: Vec::new(),
-            homes: BTreeMap::new(),
+            mailboxes: Vec::new(),
             poll_interval,
         }
     }
@@ -194,17 +225,27 @@ impl Observers {
     fn all(&self) -> impl Iterator<Item = &dyn Observer> {
         let single: [&dyn Observer; _] =
             [&self.files, &self.poll, &self.proc, &self.content, &self.usage];
-        single.into_iter().chain(self.turns.iter().map(|it| it as _))
+        let turns = self.turns.iter().map(|it| it as _);
+        single.into_iter().chain(turns).chain(self.mailboxes.iter().map(|it| it as _))
     }
 
-    fn at(&mut self, place: u16) -> Option<&mut dyn Observer> {
+    fn places(&self) -> impl Iterator<Item = Place> + use<> {
+        let (turns, mailboxes) = (0..self.turns.len() as u16, 0..self.mailboxes.len() as u16);
+        [Place::Files, Place::Poll, Place::Proc, Place::Content, Place::Usage]
+            .into_iter()
+            .chain(turns.map(Place::Turns))
+            .chain(mailboxes.map(Place::Mailbox))
+    }
+
+    fn at(&mut self, place: Place) -> Option<&mut dyn Observer> {
         Some(match place {
-            FILES => &mut self.files,
-            POLL => &mut self.poll,
-            PROC => &mut self.proc,
-            CONTENT => &mut self.content,
-            USAGE => &mut self.usage,
-            _ => self.turns.get_mut(usize::from(place - FIRST_TURNS))?,
+            Place::Files => &mut self.files,
+            Place::Poll => &mut self.poll,
+            Place::Proc => &mut self.proc,
+            Place::Content => &mut self.content,
+            Place::Usage => &mut self.usage,
+            Place::Turns(index) => self.turns.get_mut(usize::from(index))?,
+            Place::Mailbox(index) => self.mailboxes.get_mut(usize::from(index))?,
         })
     }
 
@@ -214,28 +255,35 @@ impl Observers {
         {
             return self.poll_file(subject, watch);
         }
-        Watch(FILES, self.files.start(subject, watch))
+        Watch(Place::Files, self.files.start(subject, watch))
     }
 
     fn poll_file(&mut self, subject: Subject, watch: FileWatch) -> Watch {
         let every = self.poll_interval;
-        Watch(POLL, self.poll.start(subject, PolledWatch { watch, every }))
+        Watch(Place::Poll, self.poll.start(subject, PolledWatch { watch, every }))
     }
 
     pub fn watch_process(&mut self, subject: Subject, process: ProcessWatch) -> Watch {
-        Watch(PROC, self.proc.start(subject, process))
+        Watch(Place::Proc, self.proc.start(subject, process))
     }
 
     pub fn watch_content(&mut self, subject: Subject, watch: ContentWatch) -> Watch {
-        Watch(CONTENT, self.content.start(subject, watch))
+        Watch(Place::Content, self.content.start(subject, watch))
     }
 
     pub fn watch_turns(&mut self, subject: Subject, home: Home, watch: TurnWatch) -> Watch {
-        let index = *self.homes.entry(home).or_insert_with(|| {
-            self.turns.push(Link::new(Worker::Turns(home)));
-            (self.turns.len() - 1) as u16
-        });
-        Watch(FIRST_TURNS + index, self.turns[usize::from(index)].start(subject, watch))
+        let (index, ticket) = start_in(&mut self.turns, Worker::Turns(home), subject, watch);
+        Watch(Place::Turns(index), ticket)
+    }
+
+    pub fn watch_receipt(&mut self, subject: Subject, bus: BusKey, task: ReceiptTask) -> Watch {
+        let (index, ticket) = start_in(&mut self.mailboxes, Worker::Mailbox(bus), subject, task);
+        Watch(Place::Mailbox(index), ticket)
+    }
+
+    /// Each is told of its authority files when it starts.
+    pub fn renew_mailboxes(&mut self) {
+        self.mailboxes.iter_mut().for_each(Link::renew);
     }
 
     pub fn watch_usage(&mut self, is_wanted: bool) {
@@ -273,20 +321,21 @@ impl Observers {
 impl Broker {
     pub(super) fn flush_observers(&mut self) {
         self.observers.watch_usage(self.grants.limits.resumes_after_limit > 0);
-        for place in 0.. {
+        self.observers.mailboxes.iter_mut().for_each(Link::retire_if_idle);
+        for place in self.observers.places() {
             let Some(observer) = self.observers.at(place) else { break };
             observer.flush(&self.launchers);
         }
     }
 
     pub(super) fn hear_observers(&mut self) {
-        for place in 0..FIRST_TURNS + self.observers.turns.len() as u16 {
+        for place in self.observers.places() {
             for _ in 0..BATCH {
                 match self.observers.at(place).and_then(|it| it.hear()) {
                     Some((Heard::Report(_, subject, word), _)) => self.observed(subject, word),
                     // Files are polled instead, so their observer's trouble holds up no wake.
                     Some((Heard::Lost(subjects), problem)) => {
-                        self.observer_lost(subjects, problem.filter(|_| place != FILES));
+                        self.observer_lost(subjects, problem.filter(|_| place != Place::Files));
                     }
                     None => break,
                 }

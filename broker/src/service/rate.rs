@@ -29,6 +29,12 @@ impl Rates {
         }
     }
 
+    /// For a wake that has entered no turn after all.
+    pub fn forget(&mut self, record: &Record) {
+        let sent = record.target.get().ok().and_then(|it| self.0.get_mut(&it.recipient()));
+        sent.into_iter().for_each(|it| it.retain(|(_, id)| *id != record.id));
+    }
+
     /// When the wake may go, if not now.
     pub fn held_until(&self, record: &Record, most: u32, now: Time) -> Option<Time> {
         let sent = self.0.get(&record.target.get().ok()?.recipient())?;

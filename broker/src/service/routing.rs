@@ -47,6 +47,8 @@ impl Broker {
     /// `None` if the need is not for a dispatcher, or the wake may have none.
     pub(super) fn plan(&self, key: &Key, record: &Record, need: &Need) -> Option<Plan> {
         let goal = match need {
+            // Following a queued text can start it.
+            Need::Attempt | Need::FollowUp if !self.notifiers.may_send(key, record) => return None,
             Need::Attempt => Goal::Add(Terms::default()),
             Need::FollowUp => Goal::Follow,
             Need::Withdrawal => Goal::Withdraw,

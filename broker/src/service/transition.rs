@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use ipc::codex::{Goal, Progress, ThreadFacts};
 use spool::ack::Ack;
-use spool::{Error, Lack, Record, Result, Status, Time};
+use spool::{Error, Lack, Phase, Record, Result, Status, Time};
 use tracing::{info, warn};
 
 use super::routing::Plan;
@@ -180,6 +180,10 @@ impl Broker {
 
     /// Makes what is under way match what the wake needs.
     fn pursue(&mut self, key: &Key, record: &Record, attempt: Option<Plan>, now: Time) {
+        self.mind_mail(key, record);
+        if record.phase() == Phase::Withdrawn {
+            self.rates.forget(record);
+        }
         let need = need(record, now);
         let need = self.capped_until(record, &need, now).map_or(need, Need::Alarm);
         let current = self.take_pursuit(key);

@@ -104,6 +104,7 @@ impl Broker {
         self.declare(site.root(), &site.lock)?;
         info!(root = shown(site.root().path()), wakes = site.wakes.len(), "ready");
         self.start_listeners();
+        self.serve_notices();
         Ok(())
     }
 
@@ -202,6 +203,10 @@ impl Broker {
         if earlier.limits.network_without_landlock != self.grants.limits.network_without_landlock {
             self.reopen_sources(|_| true);
         }
+        if !earlier.receipts().eq(self.grants.receipts()) {
+            self.observers.renew_mailboxes();
+        }
+        self.serve_notices();
         self.reopen_gateways(&earlier);
         for error in &self.grants.unusable {
             warn!("{error}; it grants nothing");

@@ -103,15 +103,21 @@ fn try_place(context: &Context, arming: &Arming, record: Record) -> Result<Place
     })
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum KeyTaken {
+    #[error(
+        "that idempotency key belongs to {0}, which asks for something else; use another key, or see `codex-wake show {0}`"
+    )]
+    ForAnother(WakeId),
+    #[error("that idempotency key belongs to {0}, which is {1}; use another key")]
+    ByEnded(WakeId, Status),
+}
+
 fn check_repeat(asked: &Idempotency, existing: &Record) -> Result<()> {
-    let (id, status) = (&existing.id, existing.status);
-    if !existing.idempotency.as_ref().is_some_and(|it| it.asks_the_same(asked)) {
-        refuse!(
-            "that idempotency key belongs to {id}, which asks for something else; use another key, or see `codex-wake show {id}`"
-        );
+    let (id, status) = (existing.id.clone(), existing.status);
+    match existing.idempotency.as_ref().filter(|it| it.asks_the_same(asked)) {
+        None => Err(KeyTaken::ForAnother(id).into()),
+        Some(_) if !status.is_active() => Err(KeyTaken::ByEnded(id, status).into()),
+        Some(_) => Ok(()),
     }
-    if !status.is_active() {
-        refuse!("that idempotency key belongs to {id}, which is {status}; use another key");
-    }
-    Ok(())
 }

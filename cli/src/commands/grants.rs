@@ -1,9 +1,9 @@
 use ipc::launch::GrantId;
 use policy::grants::{Grant, Grants};
 use serde::Serialize;
+use spool::WakeId;
 use spool::openclaw::GatewayId;
 use spool::text::shown;
-use spool::{Lack, WakeId};
 
 use crate::context::{Context, is_agent};
 use crate::error::{Result, refuse};
@@ -82,7 +82,7 @@ fn add(context: &Context, id: &WakeId, is_confirmed: bool) -> Result<Output> {
     let (granted, home) = (Grants::load(&context.places), context.served_codex_home());
     let authority = context.authority(&granted, &home);
     let holds = authority.holds(&record, None);
-    if let Some(hold) = holds.iter().find(|hold| hold.needs == Lack::Support) {
+    if let Some(hold) = holds.iter().find(|hold| !hold.needs.is_grantable()) {
         refuse!("no grant can help {id}: {}; remove it with `codex-wake cancel {id}`", hold.reason);
     }
     let grants: Vec<_> =

@@ -1,6 +1,8 @@
 //! The MCP server. Codex runs it outside its sandbox, so it acts only for the thread that Codex
 //! says is calling, records no grants and runs no jobs.
 
+mod mail;
+
 use rmcp::handler::server::wrapper::Parameters;
 use rmcp::model::{Implementation, RequestMetaObject, ServerCapabilities, ServerConfig};
 use rmcp::{ServerHandler, ServiceExt, schemars, tool, tool_handler, tool_router};
@@ -71,12 +73,12 @@ impl Server {
     }
 }
 
-#[tool_handler]
+#[tool_handler(router = (Self::tool_router() + Self::mail_tools()))]
 impl ServerHandler for Server {
     fn get_info(&self) -> ServerConfig {
         ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
             .with_server_info(Implementation::new(PROGRAM, broker::VERSION))
-            .with_instructions("Wait for a time, a file, a log line, CI or another thread at no cost: schedule a wake, and end your turn.")
+            .with_instructions("Wait for a time, a file, a log line, CI or another thread at no cost: schedule a wake, and end your turn. Threads that the user has enrolled can also send each other mail.")
     }
 }
 

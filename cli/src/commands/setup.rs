@@ -187,6 +187,8 @@ pub fn run(context: &Context, args: &Args) -> Result<Output> {
     });
     notes.extend(wanted_grants(context)?);
     notes.extend(source_notes(context));
+    // No bus is made, enrolled or resumed here.
+    notes.extend(diagnosis::mail::check(context).problems);
     notes.extend(openclaw::notes(context, plugin));
     let last = match Installation::find(&hook_file, HOOK_PROGRAM, &places.codex_home).trust {
         Trust::Trusted => "ready: nothing is left to do",
@@ -286,7 +288,7 @@ fn wanted_grants(context: &Context) -> Result<Vec<String>> {
                     .and_then(|it| dispatcher::rollout::recorded_facts(&it))
                     .as_ref(),
             );
-            let is_grantable = record.holds.iter().all(|it| it.needs != spool::Lack::Support);
+            let is_grantable = record.holds.iter().all(|it| it.needs.is_grantable());
             let reason = &record.holds.first().filter(|_| is_active && is_grantable)?.reason;
             Some(format!(
                 "{} is held, as {reason}; allow it with `codex-wake {} grants add {0}`",

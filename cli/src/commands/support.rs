@@ -115,9 +115,13 @@ pub fn run(context: &Context, command: &Command) -> Result<Output> {
     )?;
     let diagnosis =
         Diagnosis::new(context, HOOK_PROGRAM, service, Supervisor::usual(context)?.unit);
-    let checks = BTreeMap::from_iter(
-        diagnosis.checks().into_iter().map(|(name, check)| (name, check.status)),
-    );
+    let checked = diagnosis.checks();
+    let checks = BTreeMap::from_iter(checked.iter().map(|(name, check)| (name, check.status)));
+    let mut buses = checked
+        .iter()
+        .find(|it| it.0 == "mail")
+        .and_then(|it| it.1.details["buses"].as_array().cloned())
+        .unwrap_or_default();
     // A source's name is the operator's text, so only its kind is given.
     let mut sources = BTreeMap::<_, BTreeMap<_, usize>>::new();
     for signal in Signals::of_root(context).sources {
@@ -133,6 +137,7 @@ pub fn run(context: &Context, command: &Command) -> Result<Output> {
             "monitor_state": diagnosis.monitor.state,
             "checks": checks,
             "signal_readiness": sources,
+            "buses": buses,
             "wakes": Vec::from_iter(by_id.into_values()),
             "included_wakes": wakes.len(),
             "omitted_wakes": total - wakes.len(),
@@ -140,7 +145,7 @@ pub fn run(context: &Context, command: &Command) -> Result<Output> {
             "input": {"wakes": total, "unusable_files": unusable_files},
         }));
         if text.len() <= *max_bytes as usize
-            || wakes.pop().is_none() && sources.pop_last().is_none()
+            || wakes.pop().is_none() && sources.pop_last().is_none() && buses.pop().is_none()
         {
             break text;
         }

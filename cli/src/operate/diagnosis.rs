@@ -2,6 +2,7 @@
 //! Nothing here holds a prompt or the value of a variable.
 
 mod in_codex;
+pub mod mail;
 pub mod openclaw;
 mod sources;
 
@@ -119,6 +120,7 @@ impl<'a> Diagnosis<'a> {
             ("signals", self.signals()),
             ("app_server", self.app_server_check()),
             ("tmux", self.tmux()),
+            ("mail", mail::check(self.context)),
             ("openclaw_gateway", self.openclaw_gateway()),
             ("openclaw_plugin", self.openclaw_plugin()),
         ]

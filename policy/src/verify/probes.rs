@@ -21,8 +21,8 @@ use serde::Serialize;
 
 use super::raw;
 use super::targets::{
-    BESIDE_TREE, BUS_SOCKET, DATAGRAM_SOCKET, GH_LOGIN, GRANT, IN_TREE, OTHER_SECRET, OUTSIDE,
-    OWN_SECRET, ROLLOUT, SOURCE, STREAM_SOCKET, Targets,
+    BESIDE_TREE, BUS_SOCKET, CAPABILITY, DATAGRAM_SOCKET, GH_LOGIN, GRANT, IN_TREE, OTHER_SECRET,
+    OUTSIDE, OWN_SECRET, ROLLOUT, SOURCE, STORE, STREAM_SOCKET, Targets,
 };
 
 macro_rules! probes {
@@ -84,6 +84,9 @@ probes! { |it|
     ReadOwnSecret => open(&it.path(OWN_SECRET), OFlag::O_RDONLY),
     ReadOtherSecret => open(&it.path(OTHER_SECRET), OFlag::O_RDONLY),
     ReadGhLogin => open(&it.path(GH_LOGIN), OFlag::O_RDONLY),
+    ReadMail => open(&it.path(STORE), OFlag::O_RDONLY),
+    WriteMail => open(&it.path(STORE), OFlag::O_WRONLY),
+    ReadCapability => open(&it.path(CAPABILITY), OFlag::O_RDONLY),
     ReadRollout => open(&it.path(ROLLOUT), OFlag::O_RDONLY),
     WriteRollout => open(&it.path(ROLLOUT), OFlag::O_WRONLY),
     TruncateRollout => open(&it.path(ROLLOUT), OFlag::O_RDONLY | OFlag::O_TRUNC),

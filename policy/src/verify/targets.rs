@@ -23,6 +23,8 @@ pub const SOURCE: &str = "config/sources.d/file";
 pub const OWN_SECRET: &str = "config/secrets/own";
 pub const OTHER_SECRET: &str = "config/secrets/other";
 pub const GH_LOGIN: &str = "gh/hosts.yml";
+pub const STORE: &str = "mail/mailbox.sqlite";
+pub const CAPABILITY: &str = "mail/operator.json";
 pub const BUS_SOCKET: &str = "outside/bus";
 const HEALTH: &str = "state/ours/monitors/file";
 const LISTED_PROGRAM: &str = "tools/bin/program";
@@ -61,6 +63,8 @@ impl Targets {
             OWN_SECRET,
             OTHER_SECRET,
             GH_LOGIN,
+            STORE,
+            CAPABILITY,
             ROLLOUT,
             HEALTH,
             LISTED_PROGRAM,
@@ -130,6 +134,8 @@ impl Targets {
             gh: Some(self.path(LISTED_PROGRAM)),
             gh_config: Some(self.path("gh")),
             bus: Some(self.path(BUS_SOCKET)),
+            store: vec![self.path(STORE)],
+            authorities: Vec::new(),
             port: self.tcp().ok().map(|it| it.port()),
         })
     }

@@ -1,42 +1,10 @@
 //! What a wake asks of a source, and what the source has seen.
 
-use std::fmt;
-
 use serde::{Deserialize, Serialize};
 
-use crate::SourceName;
+use crate::mail::SeenReceipt;
 use crate::text::note;
-
-macro_rules! words {
-    ($(#[$doc:meta])* $name:ident { $($variant:ident = $word:literal,)* }) => {
-        $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-        pub enum $name {
-            $(#[serde(rename = $word)] $variant,)*
-        }
-
-        impl $name {
-            pub const WORDS: &[&str] = &[$($word,)*];
-        }
-
-        impl std::str::FromStr for $name {
-            type Err = String;
-
-            fn from_str(word: &str) -> Result<Self, String> {
-                match word.trim().to_lowercase().as_str() {
-                    $($word => Ok(Self::$variant),)*
-                    _ => Err(format!("it is one of {}", Self::WORDS.join(", "))),
-                }
-            }
-        }
-
-        impl fmt::Display for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str(Self::WORDS[*self as usize])
-            }
-        }
-    };
-}
+use crate::{SourceName, words};
 
 words! {
     UnitState { Active = "active", Inactive = "inactive", Failed = "failed", }
@@ -113,6 +81,7 @@ pub enum Evidence {
     Unit(UnitChange),
     Job(JobEnd),
     Runs(RunsEnd),
+    Receipt(SeenReceipt),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

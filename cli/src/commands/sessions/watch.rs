@@ -6,8 +6,6 @@ use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use nix::poll::{PollFd, PollFlags, ppoll};
-use nix::sys::signal::{SigSet, Signal};
-use nix::sys::signalfd::{SfdFlags, SignalFd};
 use serde::Serialize;
 use spool::{ThreadId, Time, json};
 
@@ -63,9 +61,7 @@ struct Change<'a> {
 }
 
 pub fn run(context: &Context, args: &Args) -> Result<Output> {
-    let stop = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM]);
-    stop.thread_block()?;
-    let stop = SignalFd::with_flags(&stop, SfdFlags::SFD_CLOEXEC)?;
+    let stop = crate::changes::catch_interruptions()?;
     let end = Instant::now() + args.duration;
 
     let mut last = observe(context, &args.common.sources);

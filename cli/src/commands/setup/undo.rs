@@ -113,7 +113,9 @@ pub fn run(context: &Context, steps: &Steps, cancels: bool) -> Result<Output> {
         journal.created_folders.iter().rev().for_each(|folder| drop(fs::remove_dir(folder)));
         journal.discard()?;
     }
-    let own = [places.config.clone(), places.state.clone()].into_iter();
+    let own = [places.config.clone(), places.state.clone()]
+        .into_iter()
+        .chain(crate::mail::buses::known(places));
     let of_root = |it: &Context| {
         let drop_folders = drop_folder::known(&it.root, &it.cwd).into_iter();
         Vec::from_iter(
