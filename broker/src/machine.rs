@@ -26,7 +26,7 @@ pub use condition::{is_settled, obstruction};
 pub use duty::{Duty, Slot, duties};
 pub use finding::Sighting;
 pub use need::{Need, need};
-pub use notice::{notice_end, notice_wake};
+pub use notice::{notice_end, notice_wake, notice_work};
 pub use schedule::{next_tick, sends_tick};
 pub use turn::follow_up;
 pub use usage::{AFTER_RESET, after_reset, resume};

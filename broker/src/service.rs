@@ -81,7 +81,7 @@ struct Key {
     id: WakeId,
 }
 
-/// Every job can be done twice, or late, with no harm.
+/// A job can be done late, or again after a failure, with no harm.
 #[derive(Clone, Debug)]
 enum Job {
     /// Bring memory and disk into agreement on a wake.
@@ -96,6 +96,7 @@ enum Job {
     /// A thread has stopped at its usage limit.
     Resume(Rc<Limited>),
     Offer(Rc<Served>, Rc<Notice>),
+    ServeNotices,
     /// The grants have changed.
     Rejudge(Key),
     Request(Inbox, std::ffi::OsString, Completeness),
@@ -333,6 +334,7 @@ impl Broker {
             Job::Judge(key, facts) => self.advance(key, Event::Tick, Some(facts)),
             Job::Resume(limited) => self.arm_resume(limited),
             Job::Offer(served, notice) => self.take_offer(served, notice),
+            Job::ServeNotices => return self.serve_notices(),
             Job::Rejudge(key) => self.rejudge(key),
             Job::Request(inbox, name, completeness) => {
                 self.take_request(inbox, name, *completeness)

@@ -23,13 +23,22 @@ pub enum ReceiptReport {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum NoticeTask {
-    /// Offer the notices for the threads of this enrolled root.
-    Serve(PathBuf),
+pub struct NoticeTask {
+    /// As it is enrolled. The task has no effect on the threads of another.
+    pub root: PathBuf,
+    pub work: NoticeWork,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum NoticeWork {
+    /// Offer its notices.
+    Serve,
     /// Tell whether this notice is wanted, and when that changes.
     Mind(WakeId),
     /// A wake of this thread waits for the reply to this message. It gets no report.
     Await(ThreadId, MessageId),
+    /// That wake has told its thread of this reply. It gets no report.
+    Spare(MessageId),
     /// It gets no report.
     End(WakeId, NoticeEnd),
 }

@@ -39,7 +39,7 @@ pub struct Page {
 #[derive(Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Observation {
-    Receipt { receipt_id: ReceiptId, kind: String, created: f64 },
+    Receipt { receipt_id: ReceiptId, kind: Awaited, created: f64 },
     Replies(Vec<Message>),
 }
 
@@ -155,20 +155,17 @@ impl Agent {
     ) -> Result<(Message, Option<Observation>)> {
         self.store.read(|tx| {
             let message = self.own(tx, id)?;
-            let observation = if condition == Awaited::Reply {
-                let replies =
-                    tx.messages("parent = ? ORDER BY seq LIMIT ?", (id.as_str(), MOST_LISTED))?;
-                (!replies.is_empty()).then_some(Observation::Replies(replies))
-            } else {
-                let receipt = tx
-                    .receipts(message.stored.seq)?
-                    .into_iter()
-                    .find(|it| it.kind == condition.word());
-                receipt.map(|it| Observation::Receipt {
+            let observation = match tx.first_receipt(message.stored.seq, id, condition)? {
+                Some((seen, _)) if seen.receipt_kind == Awaited::Reply => {
+                    let replies =
+                        tx.messages("parent = ? ORDER BY seq LIMIT ?", (id.as_str(), MOST_LISTED))?;
+                    Some(Observation::Replies(replies))
+                }
+                receipt => receipt.map(|(it, created)| Observation::Receipt {
                     receipt_id: it.receipt_id,
-                    kind: it.kind,
-                    created: it.created_at,
-                })
+                    kind: it.receipt_kind,
+                    created,
+                }),
             };
             Ok((message, observation))
         })

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use spool::mail::{Awaited, SeenReceipt};
+use spool::mail::{Awaited, PAUSED, SeenReceipt};
 use spool::text::shown;
 use spool::{MessageId, ReceiptId, ThreadId};
 
@@ -192,22 +192,9 @@ impl Store {
             ));
             let entries = authorities.iter().flat_map(|it| it.entries()).filter(fits);
             let seq = entries.map(|it| tx.check_entry(it, id)).reduce(Result::or).unwrap_or(Err(ungranted))?;
-            let which = match condition {
-                Awaited::Reply => "parent = ?1 AND kind = 'admitted' AND ?2 IS NOT NULL AND ?3 IS NOT NULL",
-                _ => "?1 IS NOT NULL AND message = ?2 AND kind = ?3",
-            };
-            let sql = format!(
-                "SELECT receipts.id AS receipt, receipts.seq AS sequence, messages.id AS message_id \
-                 FROM receipts JOIN messages ON messages.seq = message WHERE {which} ORDER BY sequence LIMIT 1"
-            );
-            tx.row(&sql, (id.as_str(), seq, condition.word()), |row| {
-                Ok(SeenReceipt {
-                    receipt_kind: condition,
-                    receipt_id: typed(row, "receipt")?,
-                    message_id: typed(row, "message_id")?,
-                    sequence: row.get("sequence")?,
-                })
-            })
+            let seen = tx.first_receipt(seq, id, condition)?;
+            require!(seen.is_none() || !tx.settings.paused, PauseRequired, "{PAUSED}");
+            Ok(seen.map(|it| it.0))
         })
     }
 

@@ -7,7 +7,7 @@ pub struct Limits {
     pub body_bytes: u32,
     pub ttl_seconds: u32,
     pub hops: u32,
-    /// Compacted messages do not count, so a bus has no lifetime cap.
+    /// Compacted messages and a recovery's evidence do not count, so a bus has no lifetime cap.
     pub retained_messages: u32,
     pub open_per_recipient: u32,
     pub sends_per_minute: u32,

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use rusqlite::Row;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use spool::mail::{Awaited, SeenReceipt};
 use spool::{MessageId, ReceiptId, ThreadId, json, words};
 
 use crate::store::{Tx, new_id, parsed, typed};
@@ -250,6 +251,31 @@ impl Tx<'_> {
                 details: parsed(row, "details")?,
             })
         })
+    }
+
+    /// The first that meets the condition, with its time. A reply's is its admission.
+    pub fn first_receipt(
+        &self,
+        seq: i64,
+        id: &MessageId,
+        condition: Awaited,
+    ) -> Result<Option<(SeenReceipt, f64)>> {
+        let sql = "SELECT receipts.id AS receipt, receipts.seq AS sequence, receipts.created, messages.id AS message_id, \
+                   iif(message = ?1, kind, 'reply') AS met FROM receipts JOIN messages ON messages.seq = message \
+                   WHERE message IN (SELECT ?1 UNION SELECT min(seq) FROM messages WHERE parent = ?2 AND admission != 'cancelled') \
+                   AND (message = ?1) != (kind = 'admitted') ORDER BY sequence";
+        let receipts = self.rows(sql, (seq, id.as_str()), |row| {
+            let Ok(receipt_kind) = typed(row, "met") else { return Ok(None) };
+            let (receipt_id, message_id) = (typed(row, "receipt")?, typed(row, "message_id")?);
+            let seen = SeenReceipt {
+                receipt_kind,
+                receipt_id,
+                message_id,
+                sequence: row.get("sequence")?,
+            };
+            Ok(Some((seen, row.get("created")?)))
+        })?;
+        Ok(receipts.into_iter().flatten().find(|it| condition.is_met_by(it.0.receipt_kind)))
     }
 
     pub fn add_receipt(

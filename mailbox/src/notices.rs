@@ -5,8 +5,8 @@
 //! notice is recalled and a new one takes all of it. So none can be missed, however late we hear
 //! that the old one has entered a turn.
 
-use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::Serialize;
@@ -32,10 +32,9 @@ const IS_LIVE: &str = "state = 'unread' AND expires > ?2 AND +seq > ?3 \
 pub struct Interest {
     /// The enrolled roots that its daemon serves.
     pub roots: BTreeSet<PathBuf>,
-    /// Notices whose wakes it has.
-    pub notices: BTreeSet<WakeId>,
-    /// A wake of this thread waits for the reply to this message, so that needs no notice.
-    pub awaited: BTreeSet<(ThreadId, MessageId)>,
+    /// How many wakes of a thread will tell it of the reply to a message. That reply is left out of
+    /// notices meanwhile.
+    pub awaited: BTreeMap<(PathBuf, ThreadId, MessageId), usize>,
 }
 
 #[derive(Default)]
@@ -75,11 +74,24 @@ impl Store {
         })
     }
 
-    pub fn end_notice(&self, id: &WakeId, end: NoticeEnd) -> Result<()> {
+    /// A wake of a thread of that root has told it of this reply.
+    pub fn spare_notice(&self, root: &Path, reply: &MessageId) -> Result<()> {
+        let which = "id = ?1 AND notification IN ('pending', 'deferred')";
+        self.write(|tx| {
+            let mut replies = waiting(tx, which, reply.as_str())?;
+            if replies.is_empty() || tx.message(reply)?.envelope.recipient.root != root {
+                replies.clear();
+            }
+            Change::Mark(replies, Notification::Suppressed, "reply_wake").apply(tx)
+        })
+    }
+
+    /// A notice of another root is left alone.
+    pub fn end_notice(&self, root: &Path, id: &WakeId, end: NoticeEnd) -> Result<()> {
         self.write(|tx| {
             let open = "id = ?1 AND ended IS NULL";
-            let sql = format!("SELECT is_recalled FROM notices WHERE {open}");
-            let Some(is_recalled) = tx.row(&sql, [id.as_str()], |row| row.get(0))? else { return Ok(()) };
+            let sql = format!("SELECT is_recalled FROM notices JOIN agents ON number = recipient WHERE {open} AND root = ?2");
+            let Some(is_recalled) = tx.row(&sql, (id.as_str(), root.to_str()), |row| row.get(0))? else { return Ok(()) };
             let notification = match end {
                 NoticeEnd::Submitted => Notification::Submitted,
                 NoticeEnd::Withdrawn if is_recalled => Notification::Pending,
@@ -109,7 +121,7 @@ impl Store {
 fn waiting(tx: &Tx, which: &str, of: impl rusqlite::ToSql) -> Result<Vec<Waiting>> {
     let sql = format!(
         "SELECT seq, id, expires, notification = 'deferred' AS is_deferred, \
-         iif(seq = (SELECT min(seq) FROM messages AS other WHERE other.parent = it.parent), parent, NULL) AS answers \
+         iif(seq = (SELECT min(seq) FROM messages AS other WHERE other.parent = it.parent AND admission != 'cancelled'), parent, NULL) AS answers \
          FROM messages AS it WHERE {which} AND {IS_LIVE} ORDER BY +seq"
     );
     tx.rows(&sql, (of, tx.now, tx.settings.legacy_through()), |row| {
@@ -123,6 +135,17 @@ fn waiting(tx: &Tx, which: &str, of: impl rusqlite::ToSql) -> Result<Vec<Waiting
     })
 }
 
+impl Tx<'_> {
+    /// When each ended, the latest first.
+    pub fn notices_of_the_day(&self, actor: &Actor) -> Result<Vec<f64>> {
+        self.rows(
+            "SELECT ended FROM notices WHERE recipient = ?1 AND ended BETWEEN ?2 - ?3 AND ?2 ORDER BY ended DESC",
+            (actor.number, self.now, DAY),
+            |row| row.get(0),
+        )
+    }
+}
+
 impl Outlook {
     fn of(tx: &Tx, interest: &Interest) -> Result<Self> {
         let mut outlook = Self::default();
@@ -131,7 +154,8 @@ impl Outlook {
              (SELECT 1 FROM messages WHERE recipient = number AND notification IN ('pending', 'deferred') AND expires > ?)",
             [tx.now],
         )?;
-        concerned.iter().try_for_each(|actor| outlook.consider(tx, actor, interest))?;
+        let mut served = concerned.iter().filter(|it| interest.roots.contains(&it.root));
+        served.try_for_each(|actor| outlook.consider(tx, actor, interest))?;
         Ok(outlook)
     }
 
@@ -155,28 +179,26 @@ impl Outlook {
             [actor.number],
             |row| Ok((typed(row, "id")?, row.get("created")?, row.get("is_recalled")?)),
         )?;
-        let is_served = interest.roots.contains(&actor.root);
-        if !is_served && open.as_ref().is_none_or(|it| !interest.notices.contains(&it.0)) {
-            return Ok(());
-        }
         let is_awaited = |it: &Waiting| {
             let parent = it.answers.as_ref().and_then(|it| it.parse().ok());
-            parent.is_some_and(|it| interest.awaited.contains(&(actor.thread_id.clone(), it)))
+            parent.is_some_and(|it| {
+                interest.awaited.contains_key(&(actor.root.clone(), actor.thread_id.clone(), it))
+            })
         };
-        let new = waiting(
+        let mut new = waiting(
             tx,
             "recipient = ?1 AND notification IN ('pending', 'deferred')",
             actor.number,
         )?;
-        let (awaited, new): (Vec<_>, Vec<_>) = new.into_iter().partition(is_awaited);
-        self.mark(awaited, Notification::Suppressed, "reply_wake");
+        new.retain(|it| !is_awaited(it));
         let may_notify =
             !tx.settings.paused && !actor.is_revoked && actor.can_receive && actor.can_notify;
         let Some((id, created, is_recalled)) = open else {
             return if may_notify && !new.is_empty() { self.begin(tx, actor, new) } else { Ok(()) };
         };
 
-        let live = waiting(tx, "notice = ?1", id.as_str())?;
+        let mut live = waiting(tx, "notice = ?1", id.as_str())?;
+        live.retain(|it| !is_awaited(it));
         let is_outdated = !new.is_empty() && (tx.now - created).abs() >= BEFORE_REPLACING;
         let is_wanted = !is_recalled && may_notify && !live.is_empty() && !is_outdated;
         if is_wanted {
@@ -202,15 +224,11 @@ impl Outlook {
 
     fn begin(&mut self, tx: &Tx, actor: &Actor, mut new: Vec<Waiting>) -> Result<()> {
         let limits = tx.settings.limits;
-        let ended: Vec<f64> = tx.rows(
-            "SELECT ended FROM notices WHERE recipient = ?1 AND ended BETWEEN ?2 - ?3 AND ?2 ORDER BY ended DESC",
-            (actor.number, tx.now, DAY),
-            |row| row.get(0),
-        )?;
+        let ended = tx.notices_of_the_day(actor)?;
         let free_at =
             ended.get(limits.notices_per_hour.saturating_sub(1) as usize).map(|it| it + HOUR);
         if ended.len() >= limits.notices_per_day as usize {
-            self.mark(new, Notification::Suppressed, "notices_per_day");
+            self.mark(new, Notification::Failed, "notices_per_day");
         } else if let Some(at) = free_at.filter(|at| *at > tx.now) {
             new.retain(|it| !it.is_deferred);
             self.mark(new, Notification::Deferred, "notices_per_hour");

@@ -18,7 +18,7 @@ pub struct Operator {
     pub(crate) capability: Capability,
 }
 
-/// What is `None` stays as it is. A new root may send and receive.
+/// What is `None` stays as it is. A root that is new, or may do neither, may then send and receive.
 #[derive(Clone, Copy, Default, Serialize)]
 pub struct Permissions {
     pub send: Option<bool>,
@@ -125,7 +125,8 @@ impl Operator {
         self.change(|tx| {
             let notifies = tx.value(
                 "INSERT INTO roots VALUES (?1, ifnull(?2, 1), ifnull(?3, 1), ifnull(?4, 0)) ON CONFLICT DO UPDATE SET \
-                 can_send = ifnull(?2, can_send), can_receive = ifnull(?3, can_receive), can_notify = ifnull(?4, can_notify) \
+                 can_send = ifnull(?2, can_send OR NOT can_receive), can_receive = ifnull(?3, can_receive OR NOT can_send), \
+                 can_notify = ifnull(?4, can_notify) \
                  RETURNING can_notify",
                 (root, permissions.send, permissions.receive, permissions.notify),
             )?;

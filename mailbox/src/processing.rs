@@ -189,7 +189,7 @@ impl Agent {
             require!(
                 !is_announced && state.recipient == State::Unread,
                 TooLate,
-                "its recipient has been told of it; send another message instead"
+                "its recipient has it, or its notice is on its way; send another message instead"
             );
             require!(state.admission == Admission::Accepted, NotProcessable, "it has expired");
             let receipt_id =

@@ -200,6 +200,14 @@ impl Agent {
             Some(_) if tx.settings.paused => {
                 Some("the bus is paused; an operator can run `codex-wake a2a resume`")
             }
+            Some(it)
+                if tx.notices_of_the_day(&it)?.len()
+                    >= tx.settings.limits.notices_per_day as usize =>
+            {
+                Some(
+                    "it has had its notices for the day; an operator can raise that with `codex-wake a2a limits`",
+                )
+            }
             _ => None,
         };
         let admitted = message.receipts.first().ok_or(rusqlite::Error::QueryReturnedNoRows)?;

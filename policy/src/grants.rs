@@ -92,10 +92,11 @@ impl Grant {
             Allowance::CodexHome { path } | Allowance::CredentialFile { path } => {
                 writable.check_apart(path)
             }
-            // A bus and its files are private by their mode, which is checked at each use.
-            Allowance::Notices { .. }
-            | Allowance::Receipts { .. }
-            | Allowance::Thread { .. }
+            Allowance::Notices { bus_root, root } => writable.and(root).check_apart(bus_root),
+            Allowance::Receipts { bus_root, authority } => {
+                writable.check_apart(bus_root).and(writable.check_apart(authority))
+            }
+            Allowance::Thread { .. }
             | Allowance::SandboxWake { .. }
             | Allowance::Gateway { .. }
             | Allowance::SandboxSessionWake { .. }

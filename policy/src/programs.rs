@@ -57,6 +57,10 @@ impl Writable {
         Self(folders)
     }
 
+    pub fn and(&self, tree: &Path) -> Self {
+        Self([&self.0[..], &[tree.to_owned()]].concat())
+    }
+
     /// Looks at the path as spelled and through every link on its way.
     pub fn check_apart(&self, path: &Path) -> Result<(), Problem> {
         let mut ahead = vec![path.to_owned()];

@@ -11,6 +11,7 @@ mod headless;
 mod hook;
 mod jobs;
 mod lab;
+mod mail;
 mod mcp;
 mod pane;
 mod resume;

@@ -2,12 +2,8 @@
 
 use std::fs;
 
-use codex_wake_tests::{Lab, Reply, Run, Status, Thread};
+use codex_wake_tests::{Lab, Reply, Run, Status};
 use serde_json::{Value, json};
-
-fn call(thread: &Thread, tool: &str, arguments: Value) -> String {
-    thread.output_of(&thread.start_turn(&Reply::Tool(tool.into(), arguments))).stdout
-}
 
 #[test]
 fn two_tuis_in_different_repositories_each_act_only_for_themselves() {
@@ -22,12 +18,12 @@ fn two_tuis_in_different_repositories_each_act_only_for_themselves() {
         let threads = tuis.each_ref().map(|tui| tui.ask(&Reply::Say("hello".into())));
 
         let wanted = json!({"when": ["file done", "after 1h"], "prompt": "read the report"});
-        let answers = threads.each_ref().map(|it| call(it, "schedule_wake", wanted.clone()));
+        let answers = threads.each_ref().map(|it| it.call_tool("schedule_wake", wanted.clone()));
 
         let ids = answers.each_ref().map(|it| lab.wake(it).id.clone());
         for index in 0..2 {
             assert!(repos[index].join(format!(".codex/wake/pending/{}.json", ids[index])).exists());
-            let listed = call(&threads[index], "list_wakes", json!({}));
+            let listed = threads[index].call_tool("list_wakes", json!({}));
             assert!(listed.contains(&ids[index]) && !listed.contains(&ids[1 - index]), "{listed}");
         }
         for index in [1, 0] {
@@ -48,7 +44,7 @@ fn a_read_only_sandbox_arms_shows_and_cancels_but_runs_nothing() {
             || lab.codex().new_thread_with(&lab.repo(), codex_wake_tests::Sandbox::ReadOnly);
         let [thread, neighbour] = [(); 2].map(|()| read_only());
         let schedule =
-            |when: &str| call(&thread, "schedule_wake", json!({"when": [when], "prompt": "go on"}));
+            |when: &str| thread.call_tool("schedule_wake", json!({"when": [when], "prompt": "go on"}));
         assert!(thread.run("codex-wake after 1s -- go on").stdout.contains("schedule_wake"));
 
         lab.wake(&schedule("after 1ms")).assert_resumes_once(&thread);
@@ -56,10 +52,10 @@ fn a_read_only_sandbox_arms_shows_and_cancels_but_runs_nothing() {
         let wake = lab.wake(&schedule("every 1h"));
         let named = json!({"id": wake.id});
         for tool in ["show_wake", "cancel_wake"] {
-            assert!(call(&neighbour, tool, named.clone()).contains("another thread"));
+            assert!(neighbour.call_tool(tool, named.clone()).contains("another thread"));
         }
-        assert!(call(&thread, "show_wake", named.clone()).contains("go on"));
-        assert!(call(&thread, "cancel_wake", named).contains("cancelled"));
+        assert!(thread.call_tool("show_wake", named.clone()).contains("go on"));
+        assert!(thread.call_tool("cancel_wake", named).contains("cancelled"));
         assert_eq!(wake.record().status, Status::Cancelled);
 
         assert!(schedule("run touch escaped").contains("in your shell"));

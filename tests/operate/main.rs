@@ -6,6 +6,7 @@
 mod delivery;
 mod hardening;
 mod lifecycle;
+mod mail;
 mod openclaw;
 mod service;
 mod sources;

@@ -25,6 +25,7 @@ pub enum Role {
     Github,
     Webhook,
     Openclaw,
+    Notifier,
 }
 
 impl Role {
@@ -38,6 +39,7 @@ impl Role {
             Role::Github => "cw-github",
             Role::Webhook => "cw-webhook",
             Role::Openclaw => "cw-openclaw",
+            Role::Notifier => "cw-notifier",
         }
     }
 }

@@ -62,6 +62,8 @@ impl Arming {
                 self.prompt.len(),
                 limits::PROMPT_BYTES
             ))
+        } else if matches!(self.predicate, Predicate::MailNotice { .. }) {
+            Err("only the daemon makes a notice; send mail instead".to_owned())
         } else if self.pause_goal && self.target.thread().is_none() {
             Err("only a Codex thread has a goal; leave out --pause-goal".to_owned())
         } else if key_bytes.is_some_and(|bytes| !(1..=limits::KEY_BYTES).contains(&bytes)) {

@@ -15,6 +15,18 @@ words! {
         Declined = "declined",
         Completed = "completed",
         Failed = "failed",
+        Cancelled = "cancelled",
+        /// A reply, or whatever ends the message without one.
+        Answer = "answer",
+    }
+}
+
+/// Why a receipt that is there is not passed on.
+pub const PAUSED: &str = "its bus is paused; an operator can run `codex-wake a2a resume`";
+
+impl Awaited {
+    pub fn is_met_by(self, kind: Self) -> bool {
+        self == kind || self == Self::Answer && ![Self::Received, Self::Accepted].contains(&kind)
     }
 }
 

@@ -219,7 +219,7 @@ impl fmt::Display for Predicate {
                 }
             }
             Self::ThreadIdle { thread_id, .. } => write!(f, "thread {thread_id} stops working"),
-            Self::MailReceipt(it) if it.condition == Awaited::Reply => {
+            Self::MailReceipt(it) if it.condition.is_met_by(Awaited::Reply) => {
                 write!(f, "{} has a reply", it.message_id)
             }
             Self::MailReceipt(it) => write!(f, "{} is {}", it.message_id, it.condition),

@@ -3,6 +3,7 @@
 use ipc::process::Departure;
 use ipc::turns::Rest;
 use spool::job::JobResult;
+use spool::mail::ReceiptWatch;
 use spool::source::{Evidence, RunsEnd, RunsWatch, UnitChange, UnitOutcome, UnitWatch};
 use spool::text::note;
 use spool::{Finding, Predicate, Time};
@@ -90,9 +91,12 @@ fn judge(predicate: &Predicate, sighting: &Sighting, now: Time) -> (Verdict, Str
         Sighting::Rest(Rest::Gone) => met("it is gone: no Codex has it open"),
         Sighting::Evidence(evidence) => match (predicate, &**evidence) {
             (Predicate::UnitState(watch), Evidence::Unit(change)) => of_unit(watch, change),
-            (Predicate::HttpJob { .. }, Evidence::Job(_))
-            | (Predicate::MailReceipt(_), Evidence::Receipt(_)) => {
-                (Verdict::Met, predicate.to_string())
+            (Predicate::HttpJob { .. }, Evidence::Job(_)) => (Verdict::Met, predicate.to_string()),
+            (Predicate::MailReceipt(watch), Evidence::Receipt(it))
+                if watch.condition.is_met_by(it.receipt_kind) =>
+            {
+                let seen = ReceiptWatch { condition: it.receipt_kind, ..(**watch).clone() };
+                (Verdict::Met, Predicate::MailReceipt(seen.into()).to_string())
             }
             (Predicate::GithubRuns(watch), Evidence::Runs(end)) => of_runs(watch, end),
             _ => (Verdict::Unknown, format!("{predicate} (its observer's word does not fit)")),

@@ -10,16 +10,16 @@ use std::time::Instant;
 
 use ipc::Ticket;
 use ipc::launch::Worker;
-use ipc::mail::{NoticeReport, NoticeTask};
+use ipc::mail::{NoticeReport, NoticeTask, NoticeWork};
 use nix::poll::PollFd;
-use spool::mail::{Awaited, BusKey, Notice, NoticeEnd};
+use spool::mail::{BusKey, Notice, NoticeEnd};
 use spool::text::{note, shown};
-use spool::{Predicate, Record, Result, Status, Time, WakeId};
+use spool::{Record, Result, Status, Time};
 use tracing::warn;
 
 use super::link::{Heard, Link};
 use super::{BATCH, Broker, Job, Key};
-use crate::machine::{Event, notice_end, notice_wake};
+use crate::machine::{Event, notice_end, notice_wake, notice_work};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Served {
@@ -44,7 +44,6 @@ pub struct Notifiers {
 }
 
 struct Minded {
-    bus: BusKey,
     /// `None` until the notifier has been asked.
     ticket: Option<Ticket>,
     is_wanted: bool,
@@ -62,9 +61,9 @@ impl Notifiers {
         self.links.get_mut(&bus).into_iter().for_each(|it| it.stop(ticket));
     }
 
-    /// If this is lost, the notice is offered again, and ended again.
-    fn end(&mut self, bus: BusKey, id: &WakeId, end: NoticeEnd) {
-        let ticket = self.start(bus, Subject::Nothing, NoticeTask::End(id.clone(), end));
+    /// If an end is lost, its notice is offered again, and ended again.
+    fn tell(&mut self, bus: BusKey, root: &Path, work: NoticeWork) {
+        let ticket = self.start(bus, Subject::Nothing, NoticeTask { root: root.into(), work });
         self.links.get_mut(&bus).into_iter().for_each(|it| it.finish(ticket));
     }
 
@@ -105,8 +104,10 @@ impl Broker {
         }
         for served in wanted {
             if !notifiers.served.contains_key(&served) {
-                let (bus, task) =
-                    (BusKey::of(&served.bus_root), NoticeTask::Serve(served.root.clone()));
+                let (bus, task) = (
+                    BusKey::of(&served.bus_root),
+                    NoticeTask { root: served.root.clone(), work: NoticeWork::Serve },
+                );
                 let ticket = notifiers.start(bus, Subject::Root(served.clone()), task);
                 notifiers.served.insert(served, ticket);
             }
@@ -115,40 +116,23 @@ impl Broker {
 
     /// Keeps a notifier in step with a notice's wake, or with one that waits for a reply.
     pub(super) fn mind_mail(&mut self, key: &Key, record: &Record) {
-        let awaits_reply =
-            record.status.is_active() && record.holds.is_empty() && record.last_error.is_none();
-        let (bus_root, task): (&Path, _) = match (record.predicate.get(), record.thread_id()) {
-            (Ok(Predicate::MailNotice { bus_root }), _) => {
-                (bus_root, notice_end(record).is_none().then(|| NoticeTask::Mind(key.id.clone())))
-            }
-            (Ok(Predicate::MailReceipt(it)), Some(thread)) if it.condition == Awaited::Reply => (
-                &it.bus_root,
-                awaits_reply.then(|| NoticeTask::Await(thread.clone(), it.message_id.clone())),
-            ),
-            _ => return,
-        };
-        let is_granted =
-            self.grants.notices(self.sites[key.site].root().path()).any(|it| it.0 == bus_root);
+        let Some((bus_root, work)) = notice_work(record) else { return };
+        let mut granted = self.grants.notices(self.sites[key.site].root().path());
+        let is_granted = self.settings.dispatch && granted.any(|it| it == (bus_root, &record.cwd));
         let (bus, notifiers) = (BusKey::of(bus_root), &mut self.notifiers);
         let minded = notifiers.minded.remove(key);
-        match (task.filter(|_| is_granted && self.settings.dispatch), minded) {
-            (Some(task), minded) => {
-                let (ticket, is_wanted) =
-                    minded.map_or((None, false), |it| (it.ticket, it.is_wanted));
-                let ticket =
-                    ticket.or_else(|| Some(notifiers.start(bus, Subject::Wake(key.clone()), task)));
-                notifiers.minded.insert(key.clone(), Minded { bus, ticket, is_wanted });
+        let (mut ticket, is_wanted) = minded.map_or((None, false), |it| (it.ticket, it.is_wanted));
+        match work.filter(|_| is_granted) {
+            Some(work @ (NoticeWork::Mind(_) | NoticeWork::Await(..))) => {
+                let task = NoticeTask { root: record.cwd.clone(), work };
+                let start = || Some(notifiers.start(bus, Subject::Wake(key.clone()), task));
+                let ticket = ticket.take().or_else(start);
+                notifiers.minded.insert(key.clone(), Minded { ticket, is_wanted });
             }
-            (None, Some(minded)) => {
-                minded.ticket.into_iter().for_each(|it| notifiers.stop(minded.bus, it));
-                if let Some(end) =
-                    notice_end(record).filter(|_| is_granted && record.notice_bus().is_some())
-                {
-                    notifiers.end(bus, &key.id, end);
-                }
-            }
-            (None, None) => {}
+            Some(work) => notifiers.tell(bus, &record.cwd, work),
+            None => {}
         }
+        ticket.into_iter().for_each(|it| notifiers.stop(bus, it));
     }
 
     pub(super) fn take_offer(&mut self, served: &Served, notice: &Notice) -> Result<()> {
@@ -157,21 +141,20 @@ impl Broker {
         if self.remembered(&key).is_some_and(|it| notice_end(&it).is_none()) {
             return Ok(());
         }
-        match self.sites[key.site].spool.find(&key.id)? {
-            Some(record) => notice_end(&record)
-                .into_iter()
-                .for_each(|end| self.notifiers.end(bus, &key.id, end)),
-            None if !notice.is_wanted => self.notifiers.end(bus, &key.id, NoticeEnd::Withdrawn),
+        let end = match self.sites[key.site].spool.find(&key.id)? {
+            Some(record) => notice_end(&record),
+            None if !notice.is_wanted => Some(NoticeEnd::Withdrawn),
             None => {
                 let record = notice_wake(notice, &served.bus_root, &served.root, Time::now());
-                self.notifiers
-                    .minded
-                    .insert(key.clone(), Minded { bus, ticket: None, is_wanted: true });
+                self.notifiers.minded.insert(key.clone(), Minded { ticket: None, is_wanted: true });
                 self.sites[key.site].tally.found(Status::Pending);
                 // Its first file has its attempt too.
-                self.transition(&key, record, Event::Tick, None).map(drop)?;
+                return self.transition(&key, record, Event::Tick, None).map(drop);
             }
-        }
+        };
+        end.into_iter().for_each(|end| {
+            self.notifiers.tell(bus, &served.root, NoticeWork::End(key.id.clone(), end))
+        });
         Ok(())
     }
 
@@ -233,14 +216,13 @@ impl Broker {
                 Subject::Root(served) => drop(self.notifiers.served.remove(&served)),
                 Subject::Wake(key) => {
                     self.notifiers.minded.remove(&key);
-                    self.agenda.push_back(Job::Apply(
-                        key,
-                        problem.clone().map_or(Event::Tick, Event::Unreachable),
-                    ));
+                    let event = problem.clone().map_or(Event::Tick, Event::Unreachable);
+                    self.agenda.push_back(Job::Apply(key, event));
                 }
                 Subject::Nothing => {}
             }
         }
-        self.serve_notices();
+        // It must know which replies are awaited before it announces any.
+        self.agenda.push_back(Job::ServeNotices);
     }
 }

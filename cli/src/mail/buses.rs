@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use mailbox::{Access, Code, Store};
-use policy::grants::{Allowance, Grant};
+use policy::grants::{Allowance, Grant, Grants};
 use serde::{Deserialize, Serialize};
 use spool::mail::BusKey;
 use spool::{Dir, Places, Root, json};
@@ -92,7 +92,16 @@ pub fn grant_notices(
 ) -> Result<Option<String>> {
     let root = wake_root(context, enrolled)?;
     let allows = Allowance::Notices { bus_root: bus_root.into(), root: enrolled.into() };
-    Grant { wake_root: root.path().into(), allows }.add(&context.places)?;
+    let grant = Grant { wake_root: root.path().into(), allows };
+    grant.check(&context.writable())?;
+    // Two daemons would each deliver every notice.
+    for (id, _) in Grants::load(&context.places)
+        .iter()
+        .filter(|it| it.1.allows == grant.allows && *it.1 != grant)
+    {
+        Grants::revoke(id, &context.places)?;
+    }
+    grant.add(&context.places)?;
     context.activate(&root);
     Ok(context.at(root).why_unmonitored())
 }

@@ -7,10 +7,12 @@ use mailbox::authority::Authority;
 use mailbox::identity::Pinned;
 use mailbox::{Agent, Code, Message};
 use policy::grants::{Allowance, Grant, Grants};
+use policy::programs::Writable;
 use serde::Serialize;
 use spool::mail::{Awaited, ReceiptWatch};
 use spool::{
-    Deadline, Holder, OnExpiry, Origin, Places, Predicate, ThreadTarget, Time, Transport, WakeId,
+    Deadline, Holder, OnExpiry, Origin, Places, Predicate, Root, ThreadTarget, Time, Transport,
+    WakeId,
 };
 
 use crate::addressee::Addressee;
@@ -50,11 +52,15 @@ pub fn expiry(text: &str) -> Result<(Time, OnExpiry)> {
 
 /// Puts a file in force for its wake root.
 pub fn grant(authority: &Authority, file: &Path, places: &Places) -> Result<()> {
+    let trees = authority.entries().map(|it| it.actor.root.clone());
+    let writable =
+        Writable::known(places, trees.chain([Root::at(&authority.wake_root)?.tree().to_owned()]));
     for bus_root in
         indexmap::IndexSet::<_>::from_iter(authority.entries().map(|it| it.bus_root.clone()))
     {
         let allows = Allowance::Receipts { bus_root, authority: file.to_owned() };
         let grant = Grant { wake_root: authority.wake_root.clone(), allows };
+        grant.check(&writable).map_err(|why| Code::ReceiptAuthorityUnavailable.with(why))?;
         if Grants::load(places).find(&grant).is_none() {
             grant.add(places)?;
         }
@@ -94,7 +100,7 @@ pub fn monitored(context: &Context, wake_root: &Path, cwd: &Path) -> Result<Cont
 }
 
 impl Wanted {
-    /// For a message that has just been sent. Its sender is woken at its expiry too.
+    /// For a message that has just been sent. Its sender is also woken if it ends or expires with no reply.
     pub fn reply_to(
         message: &Message,
         agent: &Agent,
@@ -108,7 +114,7 @@ impl Wanted {
             watch: ReceiptWatch {
                 bus_root: store.root().into(),
                 message_id,
-                condition: Awaited::Reply,
+                condition: Awaited::Answer,
             },
             actor: agent.actor.pinned(store.bus_id()),
             expiry: (expires.unwrap_or_else(Time::now), OnExpiry::Wake),
@@ -121,7 +127,7 @@ impl Wanted {
         let Self { watch, actor, idempotency_key, expiry: (at, on_expiry), prompt, origin } = self;
         let intent = spool::json::line(&(&watch, at.millis(), on_expiry));
         let condition = Condition {
-            usual_prompt: "Your message has its answer. Read the message_id of the finding with read_mail, and go on.".into(),
+            usual_prompt: "You waited for the answer to a message. If the finding is a reply, read its message_id with read_mail. Then go on.".into(),
             deadline: Some(Deadline { at_ms: at.millis(), on_expiry, other: Default::default() }),
             ..Condition::new(Predicate::MailReceipt(watch.into()), intent, 0)
         };

@@ -142,7 +142,7 @@ fn every_role_is_refused_all_but_what_it_is_meant_to_have() {
             it["finding"] != if it["is_forbidden"] == true { "refused" } else { "allowed" }
         };
         assert_eq!(Vec::from_iter(trials.iter().filter(is_wrong)), [&Value::Null; 0]);
-        assert_eq!(trials.len(), 47 * 17);
+        assert_eq!(trials.len(), 50 * 19);
     }
 }
 

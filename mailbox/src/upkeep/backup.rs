@@ -12,7 +12,7 @@ use spool::text::shown;
 use spool::{Dir, Error, ReceiptId};
 
 use super::Progress;
-use super::snapshot::{MANIFEST, Manifest, Snapshot, copy, copy_to_new_file};
+use super::snapshot::{MANIFEST, Manifest, Snapshot, copy, copy_to_new_file, measure};
 use crate::fault::require;
 use crate::layout::{self, DATABASE};
 use crate::store::{Tx, empty_log, new_id};
@@ -151,7 +151,11 @@ impl Operator {
             drop(copy);
             layout::write_private(
                 &folder.join(MANIFEST),
-                &Manifest::of(&settings, folder, (&id, &request), progress)?,
+                &Manifest::of(
+                    &settings,
+                    (&id, &request),
+                    measure(&folder.join(DATABASE), progress)?,
+                ),
             )?;
             Dir::open(parent)?.sync()?;
             let verified = self.verify_backup(folder, progress)?;

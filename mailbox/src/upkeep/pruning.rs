@@ -13,7 +13,7 @@ use crate::identity::{actor_key, canonical_digest, retired_key};
 use crate::layout::STORE_FILES;
 use crate::message::{DAY, HORIZON_DAYS, IS_UNFINISHED};
 use crate::store::{Tx, empty_log};
-use crate::{Code, Message, Notification, Operator, Result, SCHEMA_VERSION, State};
+use crate::{Code, Message, Notification, Operator, Result, SCHEMA_VERSION};
 
 const RETENTION_DAYS: u32 = 30;
 /// Expiry ends a message that nobody has claimed.
@@ -38,7 +38,6 @@ enum Action {
 #[serde(rename_all = "snake_case")]
 enum Pin {
     UncertainNotification,
-    OpenProcessingClaim,
     ActiveConversation,
     RetainedReply,
     RecoveryEvidence,
@@ -182,7 +181,6 @@ impl Candidate {
                 Pin::UncertainNotification,
                 matches!(state.notification, Notification::Dispatching | Notification::Uncertain),
             ),
-            (Pin::OpenProcessingClaim, state.recipient == State::Accepted),
             (Pin::ActiveConversation, active.get(&envelope.conversation_id) == Some(&true)),
             (Pin::RetainedReply, has_reply),
             (Pin::RecoveryEvidence, message.recovery.is_some()),

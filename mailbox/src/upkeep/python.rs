@@ -34,7 +34,7 @@ fn meta<T: DeserializeOwned>(db: &Connection, key: &str) -> Result<Option<T>> {
     Ok(statement.query_map([key], |row| parsed(row, "value"))?.next().transpose()?)
 }
 
-fn settings(db: &Connection) -> Result<Settings> {
+fn settings(db: &Connection, root: &Path) -> Result<Settings> {
     let unknown =
         || Code::UnsupportedSchema.with("this store is of no version that can be migrated");
     if !has_table(db, "meta")? || !matches!(meta(db, "schema_version")?, Some(1..=3u8)) {
@@ -49,29 +49,34 @@ fn settings(db: &Connection) -> Result<Settings> {
     let is_set = |key| {
         Ok::<_, crate::Fault>(meta::<Value>(db, key)?.is_some_and(|it| it == true || it == 1))
     };
-    let recovery = match meta::<String>(db, "recovery_epoch")? {
-        Some(_) if is_set("recovery_hold")? => {
-            return Err(Code::RecoveryHold.with(
-                "the Python tool holds this bus since a recovery; release it with that tool first",
-            ));
-        }
-        Some(epoch) => {
-            let disposition: Value = meta(db, "recovery_disposition")?.unwrap_or_default();
-            let legacy_through_sequence =
-                disposition["legacy_through_sequence"].as_i64().ok_or_else(unknown)?;
-            let snapshot_sha256 =
-                disposition["snapshot_sha256"].as_str().unwrap_or_default().to_owned();
-            Some(Recovery {
-                epoch,
-                snapshot_sha256,
-                hold: false,
-                legacy_through_sequence,
-                disposal: None,
-                release: None,
-            })
-        }
-        None => None,
+    let recovered = |epoch: String| {
+        let hold = is_set("recovery_hold")?;
+        let legacy_through_sequence = match meta::<Value>(db, "recovery_disposition")? {
+            Some(it) if !hold => it["legacy_through_sequence"].as_i64().ok_or_else(unknown)?,
+            _ => {
+                db.query_row("SELECT ifnull(max(global_seq), 0) FROM mail_metadata", [], |row| {
+                    row.get(0)
+                })?
+            }
+        };
+        let receipt = layout::read_private::<Value>(
+            &root.join(&epoch).join("receipt.json"),
+            1 << 16,
+            Code::UnsupportedSchema,
+        )?;
+        let snapshot_sha256 =
+            receipt.and_then(|it| Some(it["snapshot_sha256"].as_str()?.to_owned()));
+        let snapshot_sha256 = snapshot_sha256.unwrap_or("0".repeat(64));
+        Ok::<_, crate::Fault>(Recovery {
+            epoch,
+            snapshot_sha256,
+            hold,
+            legacy_through_sequence,
+            disposal: None,
+            release: None,
+        })
     };
+    let recovery = meta(db, "recovery_epoch")?.map(recovered).transpose()?;
     Ok(Settings {
         bus_id: meta(db, "bus_id")?.ok_or_else(unknown)?,
         canonical_root: meta(db, "canonical_root")?.ok_or_else(unknown)?,
@@ -102,7 +107,7 @@ pub fn migrate(
         UnsupportedSchema,
         "another version wrote this bus; upgrade codex-wake"
     );
-    let settings = if schema == 0 { settings(&db)? } else { Tx::new(&db, 0.0)?.settings };
+    let settings = if schema == 0 { settings(&db, root)? } else { Tx::new(&db, 0.0)?.settings };
     settings.check_identity(root, bus_id)?;
     check_authority(root, &settings.operator_digest)?;
     capability.check_operator(&settings.bus_id, &settings.operator_digest)?;

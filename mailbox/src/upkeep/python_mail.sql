@@ -27,7 +27,8 @@ UPDATE agents SET last_sequence = max(
     (SELECT ifnull(max(next_sequence), 1) - 1 FROM mail_sequences
         WHERE recipient_key ->> 1 = thread_id AND recipient_key ->> 0 = namespace)
 );
-UPDATE bus SET retained = (SELECT count(*) FROM messages WHERE NOT is_compacted);
+UPDATE bus SET retained = (SELECT count(*) FROM messages WHERE NOT is_compacted
+    AND seq > ifnull(settings ->> '$.recovery.legacy_through_sequence', 0));
 -- A cursor that an agent holds must not skip new mail.
 UPDATE sqlite_sequence SET seq = max(seq, ifnull((SELECT seq FROM sqlite_sequence WHERE name = 'mail_envelopes'), 0))
     WHERE name = 'messages';

@@ -231,6 +231,7 @@ fn stage(
     let mut tx = Tx::new(&db, wall_clock())?;
     db.execute_batch(
         "UPDATE agents SET actor_id = 'actor_' || lower(hex(randomblob(16))), secret_digest = '', generation = generation + 1, revoked = 1;
+         UPDATE bus SET retained = 0;
          UPDATE roots SET can_send = 0, can_receive = 0, can_notify = 0;
          UPDATE messages SET notification = 'uncertain', notice = NULL WHERE notice IS NOT NULL;
          DELETE FROM notices WHERE ended IS NULL",

@@ -15,7 +15,7 @@ use super::Progress;
 use crate::fault::require;
 use crate::layout::{self, DATABASE};
 use crate::store::{MAILBOX_SCHEMA, Settings, Tx, connect, schema_of};
-use crate::{Access, Code, Fault, Result};
+use crate::{Access, Code, Result};
 
 pub const MANIFEST: &str = "manifest.json";
 const MANIFEST_BYTES: u64 = 4096;
@@ -95,12 +95,10 @@ pub fn copy_to_new_file(from: &Connection, path: &Path, progress: Progress) -> R
 impl Manifest {
     pub fn of(
         settings: &Settings,
-        folder: &Path,
         request: (&str, &ReceiptId),
-        progress: Progress,
-    ) -> Result<Self> {
-        let (database_bytes, database_sha256) = measure(&folder.join(DATABASE), progress)?;
-        Ok(Self {
+        (database_bytes, database_sha256): (u64, String),
+    ) -> Self {
+        Self {
             format_version: 1,
             snapshot_id: request.0.to_owned(),
             bus_id: settings.bus_id.clone(),
@@ -110,7 +108,7 @@ impl Manifest {
             database_bytes,
             database_sha256,
             request_receipt_id: request.1.clone(),
-        })
+        }
     }
 }
 
@@ -121,11 +119,9 @@ impl Snapshot {
             Code::BackupInvalid
                 .with(format_args!("{} is no sound snapshot ({why}); use another", shown(folder)))
         };
-        let as_invalid =
-            |it: Fault| if it.code == Code::StoreUnavailable { invalid(&it) } else { it };
         let snapshot = Self::check(folder, progress).map_err(|it| match it.code {
-            Code::BackupInvalid => invalid(&it),
-            _ => as_invalid(it),
+            Code::BackupInvalid | Code::StoreUnavailable => invalid(&it),
+            _ => it,
         })?;
         let its_root = &snapshot.settings.canonical_root;
         require!(
@@ -181,13 +177,11 @@ impl Snapshot {
             |_| Ok(()),
         )?;
         let settings = tx.settings;
-        let expected = Manifest {
-            format_version: 1,
-            bus_id: settings.bus_id.clone(),
-            canonical_root: settings.canonical_root.clone(),
-            bus_schema: 1 + u32::from(settings.recovery.is_some()),
-            ..manifest
-        };
+        let expected = Manifest::of(
+            &settings,
+            (&manifest.snapshot_id, &manifest.request_receipt_id),
+            measured,
+        );
         let is_exact =
             fs::read(&manifest_path).is_ok_and(|it| it == json::pretty(&expected).as_bytes());
         require!(

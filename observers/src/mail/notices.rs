@@ -1,53 +1,58 @@
 //! Keeps a bus's notification state, and offers the broker a wake for each notice.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use ipc::Ticket;
-use ipc::mail::{NoticeReport, NoticeTask};
+use ipc::mail::{NoticeReport, NoticeTask, NoticeWork};
 use mailbox::notices::{Interest, Outlook};
 use mailbox::{Access, Store};
 use nix::poll::PollFd;
-use spool::WakeId;
-use spool::mail::NoticeEnd;
 use spool::text::note;
+use spool::{MessageId, ThreadId, WakeId};
 
 use super::{Bell, RETRY};
 use crate::{Observer, Reports};
 
+const REST: Duration = Duration::from_secs(1);
+
 pub struct Notifier {
     bell: Bell,
-    /// Each with the last report on it.
+    /// Those that get reports, each with its last.
     tasks: BTreeMap<Ticket, (NoticeTask, Option<NoticeReport>)>,
-    ends: Vec<(WakeId, NoticeEnd)>,
+    awaiting: HashMap<Ticket, (PathBuf, ThreadId, MessageId)>,
+    interest: Interest,
+    /// Those that are done once they are written.
+    unwritten: Vec<NoticeTask>,
     offered: HashSet<WakeId>,
+    /// A write that fails rings the bell too.
+    resting_until: Instant,
 }
 
 impl Notifier {
     /// It must run before confinement.
     pub fn new(bus_root: &Path) -> io::Result<Self> {
-        let (tasks, ends, offered) = Default::default();
-        Ok(Self { bell: Bell::new(bus_root, &[])?, tasks, ends, offered })
+        let (tasks, awaiting, interest, unwritten, offered) = Default::default();
+        let (bell, resting_until) = (Bell::new(bus_root, &[])?, Instant::now());
+        Ok(Self { bell, tasks, awaiting, interest, unwritten, offered, resting_until })
     }
 
     fn look(&mut self) -> mailbox::Result<Outlook> {
         let store = Store::open(&self.bell.bus_root, None, Access::Write)?;
-        while let Some((id, end)) = self.ends.last() {
-            store.end_notice(id, *end)?;
-            self.ends.pop();
+        while let Some(NoticeTask { root, work }) = self.unwritten.last() {
+            match work {
+                NoticeWork::End(id, end) => store.end_notice(root, id, *end)?,
+                NoticeWork::Spare(reply) => store.spare_notice(root, reply)?,
+                _ => {}
+            }
+            self.unwritten.pop();
         }
-        let mut interest = Interest::default();
-        for (task, _) in self.tasks.values().cloned() {
-            match task {
-                NoticeTask::Serve(root) => interest.roots.insert(root),
-                NoticeTask::Mind(id) => interest.notices.insert(id),
-                NoticeTask::Await(thread, message) => interest.awaited.insert((thread, message)),
-                NoticeTask::End(..) => false,
-            };
-        }
-        store.advance_notices(&interest)
+        let served = self.tasks.values().filter(|it| it.0.work == NoticeWork::Serve);
+        self.interest.roots = served.map(|it| it.0.root.clone()).collect();
+        store.advance_notices(&self.interest)
     }
 }
 
@@ -56,9 +61,20 @@ impl Observer for Notifier {
     type Report = NoticeReport;
 
     fn start(&mut self, ticket: Ticket, task: NoticeTask) -> Option<NoticeReport> {
-        match task {
-            NoticeTask::End(id, end) => self.ends.push((id, end)),
-            task => drop(self.tasks.insert(ticket, (task, None))),
+        match task.work {
+            NoticeWork::End(..) | NoticeWork::Spare(_) => self.unwritten.push(task),
+            NoticeWork::Serve | NoticeWork::Mind(_) => {
+                drop(self.tasks.insert(ticket, (task, None)))
+            }
+            NoticeWork::Await(thread, message) => {
+                let awaited = (task.root, thread, message);
+                *self.interest.awaited.entry(awaited.clone()).or_default() += 1;
+                self.awaiting.insert(ticket, awaited);
+                // All that it could change is a notice that is open.
+                if self.offered.is_empty() {
+                    return None;
+                }
+            }
         }
         self.bell.look_again(Duration::ZERO);
         None
@@ -66,6 +82,15 @@ impl Observer for Notifier {
 
     fn stop(&mut self, ticket: Ticket) {
         self.tasks.remove(&ticket);
+        if let Some(Entry::Occupied(mut count)) =
+            self.awaiting.remove(&ticket).map(|it| self.interest.awaited.entry(it))
+        {
+            *count.get_mut() -= 1;
+            if *count.get() == 0 {
+                count.remove();
+                self.bell.look_again(Duration::ZERO);
+            }
+        }
     }
 
     fn sources(&self) -> Vec<PollFd<'_>> {
@@ -80,24 +105,27 @@ impl Observer for Notifier {
         if self.bell.has_rung(ready)?.is_none() {
             return Ok(Vec::new());
         }
+        if let Some(rest) = self.resting_until.checked_duration_since(Instant::now()) {
+            self.bell.look_again(rest);
+            return Ok(Vec::new());
+        }
         let (outlook, mut reports) = (self.look(), Vec::new());
+        self.resting_until = Instant::now() + if outlook.is_ok() { Duration::ZERO } else { REST };
         if let Some(wait) = outlook.as_ref().map_or(Some(RETRY), |it| it.next) {
             self.bell.look_again(wait);
         }
         let open = outlook.as_ref().map_or(&[][..], |it| &it.open);
         self.offered.retain(|id| open.iter().any(|it| it.1.id == *id));
         for (ticket, (task, said)) in &mut self.tasks {
-            let report = match (&*task, &outlook) {
-                (NoticeTask::Await(..) | NoticeTask::End(..), _) => None,
+            let mut own = open.iter().filter(|it| it.0 == task.root).map(|it| &it.1);
+            let report = match (&task.work, &outlook) {
                 (_, Err(fault)) => Some(NoticeReport::Obstructed(note(&fault.message))),
-                (NoticeTask::Mind(id), _) => Some(NoticeReport::Wanted(
-                    open.iter().any(|it| it.1.id == *id && it.1.is_wanted),
-                )),
-                (NoticeTask::Serve(root), _) => {
-                    let new = open
-                        .iter()
-                        .filter(|it| it.0 == *root && self.offered.insert(it.1.id.clone()));
-                    reports.extend(new.map(|it| (*ticket, NoticeReport::Offer(it.1.clone()))));
+                (NoticeWork::Mind(id), _) => {
+                    Some(NoticeReport::Wanted(own.any(|it| it.id == *id && it.is_wanted)))
+                }
+                _ => {
+                    let new = own.filter(|it| self.offered.insert(it.id.clone()));
+                    reports.extend(new.map(|it| (*ticket, NoticeReport::Offer(it.clone()))));
                     None
                 }
             };

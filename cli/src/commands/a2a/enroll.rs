@@ -11,7 +11,7 @@ use crate::mail::{buses, success, threads};
 use crate::output::Output;
 use crate::sessions::Sources;
 
-/// A permission that is not named stays as it is. A new root may send and receive.
+/// A permission that is not named stays as it is. A root that is new, or may do neither, may then send and receive.
 #[derive(clap::Args)]
 pub struct Args {
     /// The folder that its threads work in
@@ -62,7 +62,12 @@ impl Args {
         buses::remember(store.root(), &context.places)?;
         let unmonitored = notifies
             .then(|| buses::grant_notices(context, store.root(), root.as_ref()))
-            .transpose()?;
+            .transpose()
+            .map_err(|why| {
+                Code::AuthorizationDenied
+                    .with(format_args!("it gets no notices: {why}"))
+                    .after(&receipt)
+            })?;
         let mut result =
             json!({"bus_id": store.bus_id(), "receipt_id": receipt, "actor_capability_file": null});
         if let Some(identity) = identity {

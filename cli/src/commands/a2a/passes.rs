@@ -16,7 +16,7 @@ use spool::text::shown;
 use spool::{Dir, Holder, MessageId, Root, ThreadId, random_hex};
 
 use super::Bus;
-use crate::context::wait_until;
+use crate::context::{is_agent, wait_until};
 use crate::duration;
 use crate::error::Result;
 use crate::mail::{buses, emit, receipts, success, threads};
@@ -131,7 +131,9 @@ impl Pass {
             self.sender_receipt_authority.as_deref().map(buses::absolute).transpose()?
         {
             let authority = Authority::read(&file)?;
-            receipts::grant(&authority, &file, places)?;
+            if !is_agent()? {
+                receipts::grant(&authority, &file, places)?;
+            }
             roots.insert(authority.wake_root);
         }
         let states = || {

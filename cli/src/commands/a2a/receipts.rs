@@ -58,7 +58,7 @@ pub struct Named {
 pub struct ArmReceipt {
     #[command(flatten)]
     grant: Named,
-    /// received, reply, accepted, declined, completed or failed
+    /// received, reply, accepted, declined, completed, failed, cancelled, or answer: a reply or an end
     #[arg(long, default_value = "reply", value_name = "RECEIPT")]
     condition: Awaited,
     #[arg(long, value_name = "KEY")]
@@ -160,7 +160,9 @@ impl ArmReceipt {
                 self.condition,
             )
         };
-        check().map_err(|why| Code::ReceiptAuthorityUnavailable.with(why))?;
+        if let Some(why) = check().err().filter(|it| it.code != Code::PauseRequired) {
+            return Err(Code::ReceiptAuthorityUnavailable.with(why).into());
+        }
         if self.prompt.trim().is_empty() {
             return Err(Code::InvalidArgument.with("--prompt is empty").into());
         }

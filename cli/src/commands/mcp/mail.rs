@@ -39,7 +39,7 @@ struct Content {
     /// Only put it in the inbox, and give its recipient no turn.
     #[serde(default)]
     quietly: bool,
-    /// A note to your later self. With it, end your turn: you are resumed by the reply, or at the expiry.
+    /// A note to your later self. With it, end your turn: you are resumed by the reply, or when it ends with none.
     wake_on_reply: Option<String>,
     /// Only needed if this thread is on several buses.
     bus: Option<String>,

@@ -19,7 +19,7 @@ const LONGEST: Duration = Duration::from_secs(300);
 #[derive(clap::Args)]
 pub struct Wait {
     id: MessageId,
-    /// received, reply, accepted, declined, completed or failed
+    /// received, reply, accepted, declined, completed, failed, cancelled, or answer: a reply or an end
     #[arg(long = "for", value_name = "RECEIPT")]
     condition: Awaited,
     #[arg(long, default_value = "5m", value_name = "DURATION")]

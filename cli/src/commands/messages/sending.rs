@@ -63,7 +63,7 @@ struct Content {
     delivery: Delivery,
     #[arg(long, value_name = "TEXT")]
     subject: Option<String>,
-    /// Also arm a wake for its reply, or its expiry, with this note
+    /// Also arm a wake for its reply, or its end with none, with this note
     #[arg(long, value_name = "PROMPT", num_args = 0..=1, default_missing_value = "")]
     wake_on_reply: Option<String>,
 }

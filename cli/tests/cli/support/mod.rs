@@ -1,3 +1,4 @@
+mod bus;
 mod daemon;
 mod operator;
 mod process;

@@ -49,3 +49,44 @@ install_into() {
     install -t "$1" "$TOP"/bin/codex-wake "$TOP"/bin/codex-waked "$TOP"/bin/codex-wake-hook \
         "$TOP"/bin/codex-wake-connector "$TOP"/bin/codex-wake-worker
 }
+
+BUS=$HOME/.local/state/codex-wake/a2a/local
+
+# What Codex records of a thread $1 that works in the folder $2.
+new_thread() {
+    mkdir -p "$HOME/.codex/sessions/2030/01/01"
+    printf '%s\n' '{"type":"session_meta","payload":{"model_provider":"openai"}}' \
+        '{"type":"turn_context","payload":{"cwd":"'"$2"'"}}' >"$HOME/.codex/sessions/2030/01/01/rollout-0-$1.jsonl"
+}
+
+# The bus's operator. $UNDER is a program to run the command under.
+a2a() {
+    # shellcheck disable=SC2086 # $UNDER has several words.
+    person ${UNDER-} codex-wake a2a --operator-capability "${KEY-$BUS/operator.json}" "$@"
+}
+
+# Enrolls a new thread $1 in the folder $2, and keeps a copy of its capability as $TOP/$1.json.
+enroll() {
+    new_thread "$1" "$2"
+    cp "$(a2a enroll "$2" --thread "thread:$1" | jq -r .actor_capability_file)" "$TOP/$1.json"
+}
+
+# A `messages` command of the thread $1.
+as() {
+    who=$1
+    shift
+    # shellcheck disable=SC2086 # $UNDER has several words.
+    CODEX_THREAD_ID=$who ${UNDER-} codex-wake messages --capability "$TOP/$who.json" "$@"
+}
+
+# From the thread `asker` to `helper`, with the key $1.
+ask() {
+    key=$1
+    shift
+    echo "Confidential: $key" | as asker send --to thread:helper --body-file - --idempotency-key "$key" "$@"
+}
+
+# The reply of `helper` to the message $1.
+answer() {
+    echo "Confidential answer" | as helper reply --body-file - --idempotency-key "to $1" "$@"
+}

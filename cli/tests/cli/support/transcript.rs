@@ -55,6 +55,12 @@ impl World {
         replace(r"\d{4}-\d\d-\d\dT[\d:.]+Z", &mut |it| {
             if is_recent(&it[0]) { "[time]" } else { &it[0] }.to_owned()
         });
+        replace(r"[0-9a-f]{64}|([a-z]+_)[0-9a-f]{32}", &mut |it| {
+            format!("{}[hex]", it.get(1).map_or("", |it| it.as_str()))
+        });
+        replace(r#"((created|expires)_at": ?|age_seconds": )\d+\.\d+"#, &mut |it| {
+            format!("{}[seconds]", &it[1])
+        });
         replace(r", in \d{3,}d\w*", &mut |_| ", in [years]".to_owned());
         replace(r"  \d{4}d  ", &mut |_| "  [yrs]  ".to_owned());
         replace(r#"(at_ms": |_pid=|"pid": )\d+"#, &mut |it| format!("{}[number]", &it[1]));
