@@ -22,7 +22,7 @@ use spool::source::Baseline;
 use spool::text::note;
 use spool::{EventKind, Hold, Phase, Record, Route, Status, Time, WakeId};
 
-pub use condition::{is_settled, obstruction};
+pub use condition::{is_obstructed, is_settled, obstruction};
 pub use duty::{Duty, Slot, duties};
 pub use finding::Sighting;
 pub use need::{Need, need};

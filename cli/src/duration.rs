@@ -88,16 +88,20 @@ pub fn rounded(duration: Duration) -> Duration {
 
 /// For a flag that takes seconds, and a unit too if one is given.
 pub fn seconds(text: &str) -> Result<Duration, Problem> {
-    parse(text).or_else(|problem| parse(&format!("{text}s")).map_err(|_| problem))
+    match parse(text) {
+        Err(Problem::NoUnit) => parse(&format!("{text}s")),
+        result => result,
+    }
 }
 
 /// The same, for a flag with bounds in seconds.
 pub fn seconds_within<const LEAST: u64, const MOST: u64>(text: &str) -> Result<Duration, String> {
     let bounds = Duration::from_secs(LEAST)..=Duration::from_secs(MOST);
     let duration = seconds(text).map_err(|problem| problem.to_string())?;
+    let least = if LEAST == 0 { "above 0".to_owned() } else { format!("at least {LEAST}") };
     Some(duration)
         .filter(|it| bounds.contains(it))
-        .ok_or(format!("it must be from {LEAST} to {MOST} seconds"))
+        .ok_or(format!("it must be {least} and at most {MOST} seconds"))
 }
 
 #[cfg(test)]

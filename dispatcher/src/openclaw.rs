@@ -82,7 +82,12 @@ fn survey(gateway: &mut Connection, key: Option<String>) -> Result<Survey> {
     let has_session = key.as_ref().map(|it| gateway.has_session(it)).transpose()? == Some(true);
     let mut lists_tool =
         |method, params| gateway.ask::<Tools>(method, params).map(|it| it.has(TOOL));
-    let has_plugin = lists_tool("tools.catalog", json!({"includePlugins": true}))?;
+    let mut params = json!({"includePlugins": true});
+    // A gateway with several agents has no default one.
+    if let Some(agent) = key.as_ref().filter(|_| has_session).and_then(|it| it.split(':').nth(1)) {
+        params["agentId"] = agent.into();
+    }
+    let has_plugin = lists_tool("tools.catalog", params)?;
     // The catalog has a tool even if the policy hides it.
     let offers_tool =
         has_plugin && has_session && lists_tool("tools.effective", json!({"sessionKey": key}))?;

@@ -99,16 +99,14 @@ impl Permissions {
     pub fn is_sandboxed(self) -> bool {
         self.files != Files::Any
     }
-
-    pub fn exceeds(self, other: Self) -> bool {
-        other.is_sandboxed() && (self.files > other.files || self.network && !other.network)
-    }
 }
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Settings {
     pub cwd: Option<PathBuf>,
     pub permissions: Option<Permissions>,
+    /// The folders that its sandbox names as writable.
+    pub writable: Vec<PathBuf>,
     /// Codex restores a named profile when it loads the thread. It forgets any other sandbox.
     pub has_named_profile: bool,
 }
@@ -116,6 +114,16 @@ pub struct Settings {
 impl Settings {
     pub fn of(path: &Path) -> Self {
         search_tail(path, last_settings).unwrap_or_default()
+    }
+
+    /// Whether a thread with these settings would gain by having those.
+    pub fn is_exceeded_by(&self, permissions: Permissions, writable: &[PathBuf]) -> bool {
+        let is_new =
+            |it: &PathBuf| !self.writable.iter().chain(&self.cwd).any(|own| it.starts_with(own));
+        self.permissions.is_some_and(|own| {
+            let is_wider = permissions.files > own.files || permissions.network && !own.network;
+            own.is_sandboxed() && (is_wider || writable.iter().any(is_new))
+        })
     }
 
     pub fn facts(&self, cwd: PathBuf) -> ThreadFacts {
@@ -210,6 +218,7 @@ pub fn last_settings(lines: &[u8]) -> Option<Settings> {
     })?;
     Some(written.map_or_else(Settings::default, |written: Written| Settings {
         cwd: written.cwd,
+        writable: written.permission_profile.iter().flat_map(Profile::writable).collect(),
         permissions: written.permission_profile.map(Profile::permissions),
         has_named_profile: written.active_permission_profile.is_some(),
     }))
@@ -241,9 +250,18 @@ struct FileSystem {
 #[derive(Deserialize)]
 struct Entry {
     access: String,
+    #[serde(default)]
+    path: serde_json::Value,
 }
 
 impl Profile {
+    fn writable(&self) -> impl Iterator<Item = PathBuf> {
+        let entries = self.file_system.iter().flat_map(|it| &it.entries);
+        entries
+            .filter(|it| it.access == "write")
+            .filter_map(|it| Some(it.path["path"].as_str()?.into()))
+    }
+
     fn permissions(self) -> Permissions {
         let files = match self
             .file_system

@@ -6,6 +6,8 @@ use serde::{Deserialize, Serialize};
 use spool::mail::{Awaited, Notice, NoticeEnd, SeenReceipt};
 use spool::{MessageId, ThreadId, WakeId};
 
+use crate::Ticket;
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ReceiptTask {
     /// An authority file counts only for its own.
@@ -27,6 +29,8 @@ pub struct NoticeTask {
     /// As it is enrolled. The task has no effect on the threads of another.
     pub root: PathBuf,
     pub work: NoticeWork,
+    /// A task that stops as this one starts, with no look between the two.
+    pub replaces: Option<Ticket>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

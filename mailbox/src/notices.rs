@@ -32,6 +32,8 @@ const IS_LIVE: &str = "state = 'unread' AND expires > ?2 AND +seq > ?3 \
 pub struct Interest {
     /// The enrolled roots that its daemon serves.
     pub roots: BTreeSet<PathBuf>,
+    /// Notices whose wakes it has. It asks about those before it serves their roots.
+    pub notices: BTreeSet<WakeId>,
     /// How many wakes of a thread will tell it of the reply to a message. That reply is left out of
     /// notices meanwhile.
     pub awaited: BTreeMap<(PathBuf, ThreadId, MessageId), usize>,
@@ -154,8 +156,7 @@ impl Outlook {
              (SELECT 1 FROM messages WHERE recipient = number AND notification IN ('pending', 'deferred') AND expires > ?)",
             [tx.now],
         )?;
-        let mut served = concerned.iter().filter(|it| interest.roots.contains(&it.root));
-        served.try_for_each(|actor| outlook.consider(tx, actor, interest))?;
+        concerned.iter().try_for_each(|actor| outlook.consider(tx, actor, interest))?;
         Ok(outlook)
     }
 
@@ -179,6 +180,10 @@ impl Outlook {
             [actor.number],
             |row| Ok((typed(row, "id")?, row.get("created")?, row.get("is_recalled")?)),
         )?;
+        let is_served = interest.roots.contains(&actor.root);
+        if !is_served && open.as_ref().is_none_or(|it| !interest.notices.contains(&it.0)) {
+            return Ok(());
+        }
         let is_awaited = |it: &Waiting| {
             let parent = it.answers.as_ref().and_then(|it| it.parse().ok());
             parent.is_some_and(|it| {

@@ -75,10 +75,11 @@ impl Pattern {
     pub fn scan(&mut self, file: &File, offset: u64, buffer: &mut [u8]) -> io::Result<Scanned> {
         let length = file.read_at(buffer, offset)?;
         let has_more = length == buffer.len();
-        let whole = match memrchr(b'\n', &buffer[..length]) {
-            Some(last) => &buffer[..=last],
-            None if has_more => buffer,
-            None => &[],
+        // The pieces of a longer line overlap, so that a match is not missed where they meet.
+        let (whole, overlap) = match memrchr(b'\n', &buffer[..length]) {
+            Some(last) => (&buffer[..=last], 0),
+            None if has_more => (&*buffer, length / 16),
+            None => (&[][..], 0),
         };
         let text = whole.strip_prefix(BYTE_ORDER_MARK).filter(|_| offset == 0).unwrap_or(whole);
         let started = Instant::now();
@@ -89,7 +90,7 @@ impl Pattern {
         }
         Ok(match found {
             Some(line) => Scanned::Match(line),
-            None => Scanned::UpTo { offset: offset + whole.len() as u64, has_more },
+            None => Scanned::UpTo { offset: offset + (whole.len() - overlap) as u64, has_more },
         })
     }
 

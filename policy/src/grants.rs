@@ -208,6 +208,13 @@ impl Grants {
         (self.iter().find(|(_, grant)| *grant == wanted)).map(|(id, _)| id)
     }
 
+    /// In anything that a wake of this root could depend on.
+    pub fn has_changed_since(&self, earlier: &Self, root: &Path) -> bool {
+        let [now, then] =
+            [self, earlier].map(|it| it.granted.values().filter(|it| it.wake_root == root));
+        !now.eq(then) || self.limits != earlier.limits || self.gateways != earlier.gateways
+    }
+
     /// Each bus, with an enrolled root whose notices this wake root delivers.
     pub fn notices<'a>(
         &'a self,

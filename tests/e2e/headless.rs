@@ -144,6 +144,27 @@ fn a_recorded_sandbox_is_not_widened_by_the_configuration() {
 }
 
 #[test]
+fn a_thread_gets_the_writable_folders_that_it_had_and_no_others() {
+    Lab::test(|lab| {
+        let earlier = lab.codex().new_thread_with(&lab.repo(), Sandbox::WorkspaceWrite).id;
+        lab.codex().stop();
+        let folder = lab.new_repo("added");
+        lab.codex().set("sandbox_workspace_write", &format!("writable_roots = [{folder:?}]"));
+        let later = lab.codex().new_thread_with(&lab.repo(), Sandbox::WorkspaceWrite).id;
+        lab.codex().stop();
+        let _daemon = lab.daemon();
+        lab.model().on_wake(|_| Reply::Run("touch ../added/file".into()));
+
+        let refused = lab.arm(&earlier, AT_ONCE);
+        refused
+            .wait_until("refused", |it| it.note().is_some_and(|it| it.contains("wider sandbox")));
+        assert!(refused.turns().is_empty());
+        lab.arm(&later, AT_ONCE).wait_until("over", |it| it.outcome().is_some());
+        assert!(folder.join("file").exists());
+    });
+}
+
+#[test]
 fn the_codex_that_a_person_names_is_the_one_started() {
     Lab::test(|lab| {
         let [thread] = lab.codex().closed_threads();

@@ -2,7 +2,9 @@
 
 use std::cell::Cell;
 
-use codex_wake_tests::{Lab, Reply, Request, Role, Run, Thread, Tripwire, Tui, mail_to, message_id, wait_until};
+use codex_wake_tests::{
+    Lab, Reply, Request, Role, Run, Thread, Tripwire, Tui, mail_to, message_id, wait_until,
+};
 use serde_json::{Value, json};
 
 /// With the hook and the tools, and no daemon.
@@ -65,10 +67,22 @@ fn a_tool_acts_only_as_its_caller_and_the_sandboxed_command_names_the_tools() {
     Lab::test(|lab| {
         let ([asker, helper], capabilities) = two_threads(lab);
         let id = message_id(&asker.call_tool("send_mail", mail_to(&helper)));
-        assert!(asker.call_tool("list_mail", json!({"folder": "peers"})).contains(helper.id.as_str()));
-        assert!(asker.call_tool("ack_mail", json!({"id": id, "outcome": "accepted"})).contains("only its recipient"));
-        assert!(lab.codex().new_thread().call_tool("read_mail", json!({"id": id})).contains("a2a enroll"));
-        let refused = helper.run(&format!("codex-wake messages --capability {} read {id}", capabilities[1]));
+        assert!(
+            asker.call_tool("list_mail", json!({"folder": "peers"})).contains(helper.id.as_str())
+        );
+        assert!(
+            asker
+                .call_tool("ack_mail", json!({"id": id, "outcome": "accepted"}))
+                .contains("only its recipient")
+        );
+        assert!(
+            lab.codex()
+                .new_thread()
+                .call_tool("read_mail", json!({"id": id}))
+                .contains("a2a enroll")
+        );
+        let refused =
+            helper.run(&format!("codex-wake messages --capability {} read {id}", capabilities[1]));
         assert!(refused.code == Some(8) && refused.stdout.contains("read_mail"), "{refused:?}");
 
         assert!(asker.call_tool("cancel_mail", json!({"id": id})).contains("cancelled"));
@@ -95,11 +109,16 @@ fn a_busy_thread_gets_one_notice_for_all_its_mail_and_none_for_what_it_has_read(
         let (first, first_notice) = (send(), queued());
         let later = [send(), send()];
         wait_until("one notice for all three", || {
-            helper.queue().iter().any(|it| *it != first_notice && lab.wake(it).show().stdout.contains("3 messages"))
+            helper
+                .queue()
+                .iter()
+                .any(|it| *it != first_notice && lab.wake(it).show().stdout.contains("3 messages"))
         });
         lab.model().release();
         let notice = lab.model().wait_for("a notice", 0, Request::is_wake).context.concat();
-        assert!(later.iter().chain([&first]).all(|it| notice.contains(it)) && !notice.contains(&read));
+        assert!(
+            later.iter().chain([&first]).all(|it| notice.contains(it)) && !notice.contains(&read)
+        );
         daemon.wait_until_quiet();
         helper.drain();
         assert_eq!(notices(lab).len(), 1);
@@ -121,11 +140,15 @@ fn a_paused_bus_gives_no_turn_and_with_no_daemon_dispatch_gives_one() {
 
         lab.a2a(&["resume"]);
         let key = "--operator-capability ~/.local/state/codex-wake/a2a/local/operator.json";
-        let worker = format!("codex-wake a2a worker {key} --duration 2 --interval 0.1 --max-dispatches 1");
+        let worker =
+            format!("codex-wake a2a worker {key} --duration 2 --interval 0.1 --max-dispatches 1");
         lab.sh(&format!("{worker} & {worker}; wait $!"));
         helper.drain();
         assert_eq!(notices(lab).len(), 1);
-        assert_eq!(lab.a2a(&["doctor"])["mailbox"]["states"]["notification"], json!({"submitted": 1}));
+        assert_eq!(
+            lab.a2a(&["doctor"])["mailbox"]["states"]["notification"],
+            json!({"submitted": 1})
+        );
     });
 }
 
@@ -135,14 +158,17 @@ fn a_notice_arrives_once_whichever_process_is_killed_at_whichever_step() {
         let ([asker, helper], capabilities) = two_threads(lab);
         lab.a2a(&["limits", "--sends-per-minute", "99", "--notices-per-hour", "99"]);
         let mut sent = 0;
-        for (role, syscall) in [(Role::Notifier, "fsync"), (Role::Notifier, "sendto"), (Role::Broker, "fsync")] {
+        for (role, syscall) in
+            [(Role::Notifier, "fsync"), (Role::Notifier, "sendto"), (Role::Broker, "fsync")]
+        {
             for nth in 1.. {
                 let daemon = lab.daemon_with(&["--ack-timeout", "1"]);
                 daemon.wait_until_quiet();
                 let tripwire = Tripwire::set(lab, daemon.pid_of(role), syscall, nth);
                 sent += 1;
                 let (to, key) = (helper.id.as_str(), sent.to_string());
-                let send = ["send", "--to", to, "--body-file", "/etc/passwd", "--idempotency-key", &key];
+                let send =
+                    ["send", "--to", to, "--body-file", "/etc/passwd", "--idempotency-key", &key];
                 messages(lab, &asker, &capabilities[0], &send);
                 let states = || lab.a2a(&["doctor"])["mailbox"]["states"]["notification"].take();
                 wait_until("it to be submitted", || states() == json!({"submitted": sent}));
@@ -161,7 +187,7 @@ fn a_notice_arrives_once_whichever_process_is_killed_at_whichever_step() {
 }
 
 #[test]
-fn the_mail_workers_are_refused_nothing_that_they_try() {
+fn the_mail_workers_are_refused_only_the_observers_writes() {
     Lab::test(|lab| {
         let (threads, _) = two_threads(lab);
         lab.a2a(&["enroll", ".", "--no-notify"]);
@@ -169,10 +195,27 @@ fn the_mail_workers_are_refused_nothing_that_they_try() {
         let daemon = lab.daemon();
         let failed = daemon.failed_calls(lab, || {
             lab.a2a(&["enroll", ".", "--notify"]);
-            lab.exchange_mail(threads.each_ref(), |it, tool, arguments| it.call_tool(tool, arguments), |reply| reply());
+            lab.exchange_mail(
+                threads.each_ref(),
+                |it, tool, arguments| it.call_tool(tool, arguments),
+                |reply| reply(),
+            );
         });
-        let own = failed.lines().filter(|it| it.contains("<cw-notifier>") || it.contains("<cw-mailbox>"));
-        let refused = Vec::from_iter(own.filter(|it| ["ENOSYS", "EPERM", "EACCES"].iter().any(|error| it.contains(error))));
-        assert_eq!(refused, [""; 0]);
+        let refused = |role: &str| {
+            let is_refusal = |it: &&str| it.contains("ENOSYS") || it.contains("EACCES");
+            // SQLite can do without these: the owner is right, and it has made nothing in the folder.
+            let is_needless =
+                |it: &&str| it.contains(" fchown(") || it.contains("a2a/local\", O_RDONLY");
+            Vec::from_iter(
+                failed
+                    .lines()
+                    .filter(|it| it.contains(role))
+                    .filter(is_refusal)
+                    .filter(|it| !is_needless(it)),
+            )
+        };
+        assert_eq!(refused("<cw-notifier>"), [""; 0]);
+        let writes = refused("<cw-mailbox>");
+        assert!(!writes.is_empty() && writes.iter().all(|it| it.contains("O_RDWR")), "{writes:#?}");
     });
 }

@@ -43,8 +43,9 @@ fn a_read_only_sandbox_arms_shows_and_cancels_but_runs_nothing() {
         let read_only =
             || lab.codex().new_thread_with(&lab.repo(), codex_wake_tests::Sandbox::ReadOnly);
         let [thread, neighbour] = [(); 2].map(|()| read_only());
-        let schedule =
-            |when: &str| thread.call_tool("schedule_wake", json!({"when": [when], "prompt": "go on"}));
+        let schedule = |when: &str| {
+            thread.call_tool("schedule_wake", json!({"when": [when], "prompt": "go on"}))
+        };
         assert!(thread.run("codex-wake after 1s -- go on").stdout.contains("schedule_wake"));
 
         lab.wake(&schedule("after 1ms")).assert_resumes_once(&thread);

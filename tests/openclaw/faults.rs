@@ -39,6 +39,12 @@ fn an_unanswered_call_is_settled_by_the_history() {
         let keys = std::mem::take(&mut gateway.state().keys);
         assert_eq!((record.attempts, keys.len(), &keys[0]), (1, 2, &keys[1]));
 
+        gateway.state().transcript =
+            vec![json!({"timestamp": now() - 5000, "__openclaw": {"kind": "reset"}})];
+        gateway.state().agent = Agent::Ignores;
+        arm(lab, &impatient).wait_until("over", |it| it.outcome() == Some("completed"));
+        gateway.state().keys.clear();
+
         let sent_silently = |afterwards: &dyn Fn()| {
             gateway.state().agent = Agent::RunsSilently;
             let wake = arm(lab, &gateway.flag());
@@ -123,11 +129,12 @@ fn the_token_is_found_however_the_config_holds_it_and_goes_to_no_other_gateway()
         for (auth, token) in [
             ("token: 'plain', // a remark\r\n", "plain"),
             (r#"token: "${T}""#, "from-a-file"),
+            (r#"token: "a-${T}-$${T}""#, "a-from-a-file-${T}"),
             (r#"token: {source: "env", provider: "default", id: "U"}"#, "from-the-config"),
             (r#"mode: "password", token: "unused", password: "pass word""#, "pass word"),
         ] {
             let config = format!(
-                "\u{feff}{{env: {{U: 'from-the-config'}}, gateway: {{port: {}, auth: {{{auth}}},}}}}",
+                "\u{feff}{{env: {{U: 'from-the-config'}}, gateway: {{port: {}.0, auth: {{{auth}}},}}}}",
                 own.port
             );
             std::fs::write(lab.home().join(".openclaw/openclaw.json"), config).unwrap();
@@ -140,6 +147,12 @@ fn the_token_is_found_however_the_config_holds_it_and_goes_to_no_other_gateway()
                 (&json!({"token": token}), &json!({}))
             );
         }
+        lab.sh(&format!(
+            "T=stale codex-wake openclaw after 1h --session-key {SESSION} --token-env T -- go"
+        ));
+        assert_eq!(own.state().auth, json!({"token": "pass word"}));
+        lab.sh(r#"echo '{gateway: {auth: {token: {source: "file", id: "/t"}}}}' > ~/.openclaw/openclaw.json"#);
+        assert_has(&run(lab, "codex-wake openclaw connect").stderr, "from the source `file`");
         lab.sh("echo '{gateway: {auth: {token: s3cret' > ~/.openclaw/openclaw.json");
         let refusal = run(lab, "codex-wake openclaw connect").stderr;
         assert!(

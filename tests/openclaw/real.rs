@@ -56,9 +56,8 @@ fn an_unknown_session_is_not_created(lab: &Lab, gateway: &Openclaw) {
 }
 
 fn a_wrong_token_waits_for_the_right_one(lab: &Lab, gateway: &Openclaw) {
-    let arming = format!(
-        "T=wrong codex-wake openclaw when 'file {SESSION}' --session-key {SESSION} --token-env T -- go"
-    );
+    let arming = format!("codex-wake openclaw when 'file {SESSION}' --session-key {SESSION} -- go");
+    run(lab, "T=wrong codex-wake openclaw connect --token-env T");
     let armed = run(lab, &arming);
     assert_has(&armed.stderr, "refuses the saved token");
     let wake = lab.wake(&armed.stdout);
@@ -78,8 +77,15 @@ fn a_busy_session_gets_each_wake_once(lab: &Lab, gateway: &Openclaw, daemon: &Da
         }
         daemon.kill_after(victim, || ());
     }
+    lab.sh("cp -r ~/.config/codex-wake/grants.d $LAB/grants");
+    let revoked = run(
+        lab,
+        r#"codex-wake grants revoke $(codex-wake grants list | grep "$PWD.*OpenClaw" | cut -f1)"#,
+    );
+    assert_has(&revoked.stderr, &format!("cancel {}", cancelled.id));
     cancelled.cancel().success();
     cancelled.wait_until("withdrawn", |it| it.phase() == Some(Phase::Withdrawn));
+    lab.sh("cp -n $LAB/grants/* ~/.config/codex-wake/grants.d");
     assert_eq!(first.record().status, Status::Firing);
     gateway.chat.release();
     for wake in [&first, &last] {

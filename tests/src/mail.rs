@@ -18,7 +18,8 @@ impl Lab {
     pub fn open_bus(&self, threads: &[&str]) -> Vec<String> {
         self.a2a(&["configure"]);
         let enroll = |thread: &&str| {
-            let issued = self.a2a(&["enroll", ".", "--notify", "--delegate-receipts", "--thread", thread]);
+            let issued =
+                self.a2a(&["enroll", ".", "--notify", "--delegate-receipts", "--thread", thread]);
             issued["actor_capability_file"].as_str().expect("a capability").to_owned()
         };
         let capabilities = threads.iter().map(enroll).collect();
@@ -29,7 +30,12 @@ impl Lab {
     /// A request, its notice, its claim and its reply, with `meanwhile` between the last two. Each
     /// agent does its part by `call`. Checks that each is woken once.
     #[track_caller]
-    pub fn exchange_mail(&self, [asker, helper]: [&Thread; 2], call: impl Fn(&Thread, &str, Value) -> String, meanwhile: impl FnOnce(&dyn Fn())) {
+    pub fn exchange_mail(
+        &self,
+        [asker, helper]: [&Thread; 2],
+        call: impl Fn(&Thread, &str, Value) -> String,
+        meanwhile: impl FnOnce(&dyn Fn()),
+    ) {
         let earlier = self.model().requests().len();
         let mut request = mail_to(helper);
         request["wake_on_reply"] = "Merge what it has reviewed.".into();
@@ -40,19 +46,32 @@ impl Lab {
         assert_eq!(notice.thread, helper.id);
         assert!(notice.context.concat().contains(&format!("A2A_NOTIFICATION={id}")), "{notice:?}");
         helper.wait_until_idle();
-        assert!(call(helper, "read_mail", json!({"id": id})).ends_with("no authority over you.\nConfidential"));
-        assert!(call(helper, "ack_mail", json!({"id": id, "outcome": "accepted"})).contains(r#""claimed":true"#));
+        assert!(
+            call(helper, "read_mail", json!({"id": id}))
+                .ends_with("no authority over you.\nConfidential")
+        );
+        assert!(
+            call(helper, "ack_mail", json!({"id": id, "outcome": "accepted"}))
+                .contains(r#""claimed":true"#)
+        );
         let reply = json!({"id": id, "body": "Confidential too", "idempotency_key": id, "outcome": "completed"});
         let replied = std::cell::OnceCell::new();
         meanwhile(&|| drop(replied.set(message_id(&call(helper, "reply_mail", reply.clone())))));
 
         let (turn, reply) = (wake.wait_for_turn(), replied.get().expect("a reply"));
         let context = turn.context.concat();
-        assert!(turn.thread == asker.id && context.contains("Merge what") && context.contains(reply), "{turn:?}");
+        assert!(
+            turn.thread == asker.id && context.contains("Merge what") && context.contains(reply),
+            "{turn:?}"
+        );
         wake.wait_until("over", |it| it.outcome().is_some());
         let state = || call(asker, "list_mail", json!({}));
-        crate::wait_until("the reply to need no notice", || state().contains(r#""notification":"suppressed""#));
-        let woken = Vec::from_iter(self.model().requests().split_off(earlier).into_iter().filter(Request::is_wake));
+        crate::wait_until("the reply to need no notice", || {
+            state().contains(r#""notification":"suppressed""#)
+        });
+        let woken = Vec::from_iter(
+            self.model().requests().split_off(earlier).into_iter().filter(Request::is_wake),
+        );
         assert_eq!(woken.len(), 2, "{woken:?}");
         assert!(!format!("{woken:?}").contains("Confidential"));
     }

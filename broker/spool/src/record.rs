@@ -399,9 +399,18 @@ impl Record {
 
     /// When its latest attempt began, or else when it was armed.
     pub fn attempted_at(&self) -> Time {
-        let is_attempt = |event: &Value| event["type"] == json!(EventKind::DispatchAttempt);
-        let at = self.events.iter().map(Raw::value).rfind(is_attempt);
-        at.and_then(|it| Time::from_millis(it["at_ms"].as_i64()?)).unwrap_or(self.created_at)
+        // The Python tool's event has a prefix, and whole seconds.
+        let is_attempt =
+            |it: &Value| it["type"].as_str().is_some_and(|it| it.ends_with("dispatch_attempt"));
+        let time = |it: Value| {
+            it["at_ms"].as_i64().map_or(Time::deserialize(&it["at"]).ok(), Time::from_millis)
+        };
+        self.events
+            .iter()
+            .map(Raw::value)
+            .rfind(is_attempt)
+            .and_then(time)
+            .unwrap_or(self.created_at)
     }
 
     pub fn has_had(&self, kind: EventKind) -> bool {

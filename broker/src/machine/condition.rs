@@ -128,6 +128,11 @@ pub fn obstruction(why: &str) -> String {
     format!("its condition cannot be checked for now: {}", note(why))
 }
 
+pub fn is_obstructed(record: &Record) -> bool {
+    record.status == Status::Pending
+        && record.last_error.as_ref().is_some_and(|it| it.starts_with(&obstruction("")))
+}
+
 pub fn obstruct(record: &mut Record, why: Option<String>, now: Time) {
     let why = why.as_deref().map(obstruction);
     if why != record.last_error {

@@ -15,7 +15,7 @@ use spool::source::SourceId;
 
 use super::observe::{Subject, Watch};
 use super::{Broker, Key, dispatch};
-use crate::machine::{Duty, Slot};
+use crate::machine::{Duty, Slot, is_obstructed};
 
 /// A duty that a worker has been given.
 #[derive(Debug)]
@@ -41,7 +41,11 @@ impl Broker {
         ended.into_iter().for_each(|(_, given)| self.withdraw(given));
         for (slot, duty) in wanted {
             if !kept.iter().any(|it| it.0 == slot) {
-                kept.extend(self.give(key, record, slot, duty).map(|given| (slot, given)));
+                let given = self.give(key, record, slot, duty);
+                if matches!(given, Some(Given::Watch(_))) && is_obstructed(record) {
+                    self.observers.doubted.insert(key.clone());
+                }
+                kept.extend(given.map(|given| (slot, given)));
             }
         }
         self.explain_sources(key, record, &kept);

@@ -62,9 +62,12 @@ impl Notifiers {
     }
 
     /// If an end is lost, its notice is offered again, and ended again.
-    fn tell(&mut self, bus: BusKey, root: &Path, work: NoticeWork) {
-        let ticket = self.start(bus, Subject::Nothing, NoticeTask { root: root.into(), work });
-        self.links.get_mut(&bus).into_iter().for_each(|it| it.finish(ticket));
+    fn tell(&mut self, bus: BusKey, root: &Path, work: NoticeWork, replaces: Option<Ticket>) {
+        let ticket =
+            self.start(bus, Subject::Nothing, NoticeTask { root: root.into(), work, replaces });
+        if let Some(link) = self.links.get_mut(&bus) {
+            replaces.into_iter().chain([ticket]).for_each(|it| link.finish(it));
+        }
     }
 
     pub fn may_send(&self, key: &Key, record: &Record) -> bool {
@@ -106,7 +109,11 @@ impl Broker {
             if !notifiers.served.contains_key(&served) {
                 let (bus, task) = (
                     BusKey::of(&served.bus_root),
-                    NoticeTask { root: served.root.clone(), work: NoticeWork::Serve },
+                    NoticeTask {
+                        root: served.root.clone(),
+                        work: NoticeWork::Serve,
+                        replaces: None,
+                    },
                 );
                 let ticket = notifiers.start(bus, Subject::Root(served.clone()), task);
                 notifiers.served.insert(served, ticket);
@@ -124,12 +131,12 @@ impl Broker {
         let (mut ticket, is_wanted) = minded.map_or((None, false), |it| (it.ticket, it.is_wanted));
         match work.filter(|_| is_granted) {
             Some(work @ (NoticeWork::Mind(_) | NoticeWork::Await(..))) => {
-                let task = NoticeTask { root: record.cwd.clone(), work };
+                let task = NoticeTask { root: record.cwd.clone(), work, replaces: None };
                 let start = || Some(notifiers.start(bus, Subject::Wake(key.clone()), task));
                 let ticket = ticket.take().or_else(start);
                 notifiers.minded.insert(key.clone(), Minded { ticket, is_wanted });
             }
-            Some(work) => notifiers.tell(bus, &record.cwd, work),
+            Some(work) => notifiers.tell(bus, &record.cwd, work, ticket.take()),
             None => {}
         }
         ticket.into_iter().for_each(|it| notifiers.stop(bus, it));
@@ -153,7 +160,7 @@ impl Broker {
             }
         };
         end.into_iter().for_each(|end| {
-            self.notifiers.tell(bus, &served.root, NoticeWork::End(key.id.clone(), end))
+            self.notifiers.tell(bus, &served.root, NoticeWork::End(key.id.clone(), end), None)
         });
         Ok(())
     }

@@ -1,5 +1,6 @@
 //! Hands conditions to the observers, and turns their reports into events.
 
+use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use ipc::Ticket;
@@ -140,6 +141,8 @@ trait Observer {
     fn hear(&mut self) -> Option<(Heard<Word, Subject>, Option<String>)>;
     fn stop(&mut self, ticket: Ticket);
     fn is_settled(&self) -> bool;
+    /// Whether it is settled, and not for want of a worker.
+    fn has_looked(&self) -> bool;
     fn deadline(&self) -> Option<Instant>;
     fn poll_fd(&self) -> Option<PollFd<'_>>;
 }
@@ -174,6 +177,10 @@ where
         self.is_settled()
     }
 
+    fn has_looked(&self) -> bool {
+        self.is_settled() && (self.is_ready() || self.subjects().next().is_none())
+    }
+
     fn deadline(&self) -> Option<Instant> {
         self.deadline(false)
     }
@@ -191,6 +198,8 @@ pub struct Observers {
     usage: Link<(), Limited, Subject>,
     turns: Vec<Link<TurnWatch, TurnReport, Subject>>,
     mailboxes: Vec<Link<ReceiptTask, ReceiptReport, Subject>>,
+    /// Wakes with an obstacle on record and a new task. It is gone unless that reports it.
+    pub doubted: HashSet<Key>,
     poll_interval: Duration,
 }
 
@@ -218,6 +227,7 @@ impl Observers {
             usage: Link::new(Worker::Usage),
             turns: Vec::new(),
             mailboxes: Vec::new(),
+            doubted: HashSet::new(),
             poll_interval,
         }
     }
@@ -341,6 +351,10 @@ impl Broker {
                 }
             }
         }
+        if !self.observers.doubted.is_empty() && self.observers.all().all(Observer::has_looked) {
+            let cleared = self.observers.doubted.drain();
+            self.agenda.extend(cleared.map(|key| Job::Apply(key, Event::Obstructed(None))));
+        }
     }
 
     fn observed(&mut self, subject: Subject, word: Word) {
@@ -358,6 +372,7 @@ impl Broker {
         };
         let event = match (word, slot) {
             (Word::Obstructed(why), _) => {
+                self.observers.doubted.remove(&key);
                 return self.perform(Job::Apply(key, Event::Obstructed(why)));
             }
             (Word::NeedsPolling, _) => return self.poll_instead(key, slot),

@@ -9,7 +9,7 @@ use std::time::Duration;
 use ipc::codex::{CodexTask, Errand, Goal, PaneHint, Terms};
 use ipc::launch::{Entry, Worker};
 use policy::authority::Authority;
-use spool::openclaw::{Gateway, GatewayId};
+use spool::openclaw::GatewayId;
 use spool::prompt::Prompt;
 use spool::{Phase, Record, Route, Transport, WhenBusy};
 
@@ -64,9 +64,11 @@ impl Broker {
             Some(Plan { to: Address { worker, recipient: target.recipient(), loads }, route, goal })
         };
         let Some(target) = target.thread() else {
-            let authority = self.authority(key);
-            let Gateway { url, endpoint, .. } = authority.gateway(record)?;
-            let worker = Worker::Openclaw(GatewayId::of(url.as_deref()), endpoint.port);
+            let id = GatewayId::of(record.session()?.gateway.url.as_deref());
+            // Taking a wake back needs no grant.
+            let may = *need == Need::Withdrawal || self.authority(key).gateway(record).is_some();
+            let worker =
+                Worker::Openclaw(id, self.grants.gateway(id).filter(|_| may)?.endpoint.port);
             return plan(worker, Route::Gateway, goal);
         };
 

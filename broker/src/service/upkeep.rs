@@ -194,7 +194,7 @@ impl Broker {
         Ok(())
     }
 
-    /// Every wake is judged again, and those that were granted a thread are asked about anew.
+    /// The wakes of each root that is concerned are judged again, and their threads asked about anew.
     pub(super) fn reload_grants(&mut self) {
         let earlier = std::mem::replace(&mut self.grants, Grants::load(&self.settings.places));
         if !earlier.readable().eq(self.grants.readable()) {
@@ -212,8 +212,10 @@ impl Broker {
             warn!("{error}; it grants nothing");
         }
         for (site, it) in self.sites.iter().enumerate() {
-            let keys = it.wakes.keys().map(|id| Key { site, id: id.clone() });
-            self.agenda.extend(keys.map(Job::Rejudge));
+            if self.grants.has_changed_since(&earlier, it.root().path()) {
+                let keys = it.wakes.keys().map(|id| Key { site, id: id.clone() });
+                self.agenda.extend(keys.map(Job::Rejudge));
+            }
         }
     }
 

@@ -1,9 +1,9 @@
 use ipc::launch::GrantId;
 use policy::grants::{Grant, Grants};
 use serde::Serialize;
-use spool::WakeId;
 use spool::openclaw::GatewayId;
 use spool::text::shown;
+use spool::{Record, Root, WakeId};
 
 use crate::context::{Context, is_agent};
 use crate::error::{Result, refuse};
@@ -36,14 +36,35 @@ pub fn run(context: &Context, command: &Command) -> Result<Output> {
     match command {
         Command::List { json } => Ok(list(context, *json)),
         Command::Add { wake_id, yes } => add(context, wake_id, *yes),
-        Command::Revoke { grant_id } if Grants::revoke(*grant_id, &context.places)? => {
-            gateway::forget_unused(&context.places)?;
-            Ok(Output::default().line(format_args!("revoked {grant_id}")))
-        }
-        Command::Revoke { grant_id } => {
-            refuse!("there is no grant {grant_id}; see `codex-wake grants list`")
-        }
+        Command::Revoke { grant_id } => revoke(context, *grant_id),
     }
+}
+
+/// A gateway's secrets stay for as long as they are needed to take a wake back.
+fn revoke(context: &Context, id: GrantId) -> Result<Output> {
+    let root =
+        Grants::load(&context.places).iter().find(|it| it.0 == id).map(|it| it.1.wake_root.clone());
+    if !Grants::revoke(id, &context.places)? {
+        refuse!("there is no grant {id}; see `codex-wake grants list`");
+    }
+    let mut queued = Vec::new();
+    if let Some(root) = root.map(|it| Root::at(&it)).transpose()? {
+        let hint = |it: Record| {
+            let cancel = format!("codex-wake {} cancel {}", root.flag(), it.id);
+            let is_queued = it.session().is_some() && it.phase().is_in_flight();
+            is_queued.then(|| format!("a gateway has {} already, so its token is kept; to take that back, run `{cancel}`", it.id))
+        };
+        queued.extend(
+            listing::all(&context.at(root.clone()), false, |it, _| hint(it))?
+                .items
+                .into_iter()
+                .flatten(),
+        );
+    }
+    if queued.is_empty() {
+        gateway::forget_unused(&context.places)?;
+    }
+    Ok(Output::default().line(format_args!("revoked {id}")).noting(queued))
 }
 
 fn list(context: &Context, as_json: bool) -> Output {

@@ -224,19 +224,21 @@ impl ArmArgs {
     }
 }
 
-/// Connects the gateway, and returns what would keep the wake from it just now.
+/// Connects the gateway, and returns what would keep the wake from it just now. A token that is saved
+/// stays, since other wakes rely on it and this shell's may be stale.
 fn first_look(
     context: &Context,
     target: &SessionTarget,
     config: &Config,
 ) -> Result<Option<String>> {
-    let is_known = Grants::load(&context.places)
-        .gateway(GatewayId::of(target.gateway.url.as_deref()))
-        .cloned();
-    let gateway = match is_known.filter(|_| target.gateway.url.is_none() && !config.exists()) {
-        Some(known) => known,
-        None => gateway::connect(&context.places, &target.gateway, config)?,
-    };
+    let id = GatewayId::of(target.gateway.url.as_deref());
+    let known = Grants::load(&context.places).gateway(id).cloned();
+    let has_token = context.places.secrets().join(&id.secret_files()[1]).exists();
+    let gateway =
+        match known.filter(|_| has_token || target.gateway.url.is_none() && !config.exists()) {
+            Some(known) => known,
+            None => gateway::connect(&context.places, &target.gateway, config)?,
+        };
     Ok(match gateway::survey(context, &gateway, Some(&target.openclaw.session_key)) {
         Ok(survey) => (!survey.has_session).then(|| {
             "the gateway has no such session, and the wake fails unless it has by then; see `openclaw sessions`".to_owned()

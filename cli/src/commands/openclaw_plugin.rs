@@ -20,7 +20,7 @@ pub enum Command {
     Install(Install),
     /// The same: it replaces whichever version is there
     Update(Install),
-    /// Write the plugin as a tarball for `openclaw plugins install npm-pack:FILE`
+    /// Write the plugin as a tarball for `openclaw plugins install --force npm-pack:FILE`
     Pack {
         #[arg(long, default_value = "dist/openclaw-plugin", value_name = "DIR")]
         output_dir: PathBuf,
@@ -101,6 +101,13 @@ fn install(context: &Context, args: &Install) -> Result<Output> {
     }
     let root =
         if context.root_flag { context.root.clone() } else { openclaw.root(&context.places)? };
+    if openclaw.entry()["config"]["wakeRoot"].is_string() && openclaw.root(&context.places)? != root
+    {
+        refuse!(
+            "the plugin's config names another wakeRoot, which would win; leave out --wake-root, or run \
+             `openclaw config unset plugins.entries.codex-wake.config.wakeRoot`"
+        );
+    }
     let config_backup = openclaw.prune_links()?;
     openclaw.install(context, &root)?;
     let choice = GatewayChoice { token_env: args.token_env.clone(), ..GatewayChoice::default() };

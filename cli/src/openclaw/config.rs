@@ -76,16 +76,16 @@ impl Config {
         if let Some(url) = self.text(&gateway["remote"]["url"]).filter(|_| self.is_remote()) {
             return Ok(url);
         }
-        let port = self
-            .variable("OPENCLAW_GATEWAY_PORT")
-            .or(gateway["port"].as_u64().map(|it| it.to_string()));
+        let written =
+            gateway["port"].as_f64().map(|it| it.to_string()).or(self.text(&gateway["port"]));
+        let port = self.variable("OPENCLAW_GATEWAY_PORT").or(written);
         let origin =
             if gateway["tls"]["enabled"] == true { "wss://localhost" } else { "ws://127.0.0.1" };
         Ok(format!("{origin}:{}", port.unwrap_or(USUAL_PORT.to_string())))
     }
 
     /// The token or the password, in the order in which OpenClaw's own client looks.
-    pub fn gateway_secret(&self) -> Option<String> {
+    pub fn gateway_secret(&self) -> Result<Option<String>> {
         let gateway = &self.content["gateway"];
         let (mut kinds, mut sections) = (["token", "password"], ["auth", "remote"]);
         if gateway["auth"]["mode"] == "password" {
@@ -94,10 +94,21 @@ impl Config {
         if self.is_remote() {
             sections.reverse();
         }
-        kinds.into_iter().find_map(|kind| {
+        let secret = kinds.into_iter().find_map(|kind| {
             let [first, last] = sections.map(|it| self.text(&gateway[it][kind]));
             first.or(self.variable(&format!("OPENCLAW_GATEWAY_{}", kind.to_uppercase()))).or(last)
-        })
+        });
+        if let Some(source) = gateway[sections[0]][kinds[0]]["source"]
+            .as_str()
+            .filter(|it| *it != "env" && secret.is_none())
+        {
+            refuse!(
+                "{} takes the gateway's {} from the source `{source}`; put it in a variable, and name that with --token-env",
+                shown(&self.path),
+                kinds[0]
+            );
+        }
+        Ok(secret)
     }
 
     /// From this shell, or else where OpenClaw keeps its variables.
@@ -110,12 +121,21 @@ impl Config {
         variable(name).or_else(in_file).or_else(in_config)
     }
 
-    /// A string, or a reference to a variable in either of its forms.
+    /// A reference to a variable, or a string that may have some as `${NAME}`.
     fn text(&self, value: &Value) -> Option<String> {
-        let reference = value.as_str().and_then(|it| it.strip_prefix("${")?.strip_suffix('}'));
-        match reference.or(value["id"].as_str().filter(|_| value["source"] == "env")) {
-            Some(name) => self.variable(name),
-            None => value.as_str().filter(|it| !it.is_empty()).map(str::to_owned),
+        if value["source"] == "env" {
+            return self.variable(value["id"].as_str()?);
         }
+        let (mut text, mut rest) = (String::new(), value.as_str()?);
+        while let Some((before, (name, after))) =
+            rest.split_once("${").and_then(|it| Some((it.0, it.1.split_once('}')?)))
+        {
+            text += &match before.strip_suffix('$') {
+                Some(before) => format!("{before}${{{name}}}"),
+                None => before.to_owned() + &self.variable(name)?,
+            };
+            rest = after;
+        }
+        Some(text + rest).filter(|it| !it.is_empty())
     }
 }

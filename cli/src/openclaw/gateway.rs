@@ -51,7 +51,7 @@ fn secret(choice: &GatewayChoice, endpoint: &Endpoint, config: &Config) -> Resul
         }
         (None, None) => {
             let own = config.gateway_url().and_then(|it| self::endpoint(&it));
-            config.gateway_secret().filter(|_| own.is_ok_and(is_own))
+            own.is_ok_and(is_own).then(|| config.gateway_secret()).transpose()?.flatten()
         }
         (named, _) => named,
     };
@@ -71,6 +71,12 @@ pub fn connect(places: &Places, choice: &GatewayChoice, config: &Config) -> Resu
     // One host's token must not go to another.
     if saved.as_ref().is_some_and(|it| address::host(&it.endpoint) != address::host(&endpoint)) {
         secrets.remove(&token_file)?;
+    }
+    if let Some(earlier) = saved.as_ref().filter(|it| it.endpoint != endpoint) {
+        note(format_args!(
+            "wakes that name no gateway now go to {}, and no longer to {}",
+            endpoint.url, earlier.endpoint.url
+        ));
     }
     let mut unchanged = saved.filter(|it| it.endpoint == endpoint);
     if !secrets

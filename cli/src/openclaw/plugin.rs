@@ -85,6 +85,10 @@ impl Openclaw {
         self.config.state.join("extensions").join(ID)
     }
 
+    pub fn has_copy(&self) -> bool {
+        self.copy().exists()
+    }
+
     pub fn entry(&self) -> &Value {
         &self.config.content["plugins"]["entries"][ID]
     }
@@ -190,7 +194,7 @@ impl Openclaw {
     }
 
     pub fn uninstall(&self, places: &Places, root: &Root) -> Result<()> {
-        if self.copy().exists() {
+        if self.has_copy() {
             self.run(&["plugins", "uninstall", ID, "--force"])
                 .map_err(|why| format!("{why}; the plugin is still in {}", shown(&self.copy())))?;
         }

@@ -1,6 +1,6 @@
 //! `log`.
 
-use crate::support::{World, assert_has};
+use crate::support::{World, assert_has, wait_until};
 
 fn line(world: &World, id: &str) -> String {
     world.wait_in("firing", id)["findings"][0]["line"].as_str().unwrap().to_owned()
@@ -115,4 +115,30 @@ fn a_bad_pattern_or_file_is_refused() {
     ] {
         assert_has(&world.refused(&format!("capped codex-wake log {arguments} -- go")), words);
     }
+}
+
+#[test]
+fn a_match_is_found_where_the_pieces_of_a_long_line_meet() {
+    let world = World::new();
+    let (_daemon, id) = (world.daemon(), world.arm("log app.log --match NEEDLE"));
+    world.write("whole", "a".repeat((256 << 10) - 3) + "NEEDLE\n");
+    world.ok("mv whole app.log");
+    world.wait_fired(&id);
+}
+
+#[test]
+fn an_obstacle_that_went_while_no_daemon_ran_is_no_longer_reported() {
+    let world = World::new();
+    let (daemon, id) = (world.daemon(), world.arm("log app.log --match done"));
+    let is_obstructed = || world.show(&id)["last_error"].is_string();
+    world.ok("ln -s /etc/passwd app.log");
+    wait_until("it is obstructed", is_obstructed);
+    daemon.stop();
+    let (daemon, revision) = (world.daemon(), world.show(&id)["revision"].take());
+    world.settle();
+    assert!(is_obstructed() && world.show(&id)["revision"] == revision);
+    daemon.stop();
+    world.ok("rm app.log");
+    let _daemon = world.daemon();
+    wait_until("it is not", || !is_obstructed());
 }

@@ -296,16 +296,26 @@ pub enum Sandbox {
     WorkspaceWrite {
         #[serde(default)]
         network_access: bool,
+        #[serde(default)]
+        writable_roots: Vec<PathBuf>,
     },
     #[serde(other)]
     NotCodexOwn,
 }
 
 impl Sandbox {
+    /// Besides the thread's folder.
+    pub fn writable(&self) -> &[PathBuf] {
+        match self {
+            Self::WorkspaceWrite { writable_roots, .. } => writable_roots,
+            Self::ReadOnly { .. } | Self::NotCodexOwn => &[],
+        }
+    }
+
     pub fn permissions(&self) -> Permissions {
         let (files, network) = match *self {
             Self::ReadOnly { network_access } => (Files::ReadOnly, network_access),
-            Self::WorkspaceWrite { network_access } => (Files::Workspace, network_access),
+            Self::WorkspaceWrite { network_access, .. } => (Files::Workspace, network_access),
             Self::NotCodexOwn => (Files::Any, true),
         };
         Permissions { files, network }

@@ -124,7 +124,9 @@ impl Rpc {
             Some(Files::Any) | None => {}
         }
         let resumed: Resumed = self.call("thread/resume", params).await?;
-        if recorded.is_some_and(|recorded| resumed.sandbox.permissions().exceeds(recorded)) {
+        if cold.is_some_and(|it| {
+            it.is_exceeded_by(resumed.sandbox.permissions(), resumed.sandbox.writable())
+        }) {
             let _ = self.unsubscribe(thread).await;
             return Err("it would load the thread with a wider sandbox than it last had"
                 .to_owned()

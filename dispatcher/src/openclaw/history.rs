@@ -39,6 +39,7 @@ pub struct Page {
 #[serde(default, rename_all = "camelCase")]
 struct Entry {
     idempotency_key: Option<String>,
+    timestamp: serde_json::Value,
     #[serde(rename = "__openclaw")]
     envelope: Envelope,
 }
@@ -48,6 +49,15 @@ struct Entry {
 struct Envelope {
     /// A queued message's own time is that of its arrival, so only this one is in order.
     record_timestamp_ms: Option<i64>,
+    kind: Option<String>,
+}
+
+impl Entry {
+    /// The marker with which a history begins after a reset has only a time of its own.
+    fn recorded_at(&self) -> Option<i64> {
+        let is_reset = self.envelope.kind.as_deref() == Some("reset");
+        self.envelope.record_timestamp_ms.or(self.timestamp.as_i64().filter(|_| is_reset))
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -133,8 +143,7 @@ impl Search<'_> {
             if self.is_in(&page) {
                 return Ok(Place::Transcript);
             }
-            let oldest =
-                page.messages.iter().filter_map(|it| it.envelope.record_timestamp_ms).min();
+            let oldest = page.messages.iter().filter_map(Entry::recorded_at).min();
             is_covered |= oldest.is_some_and(|it| it < attempted_at);
             offset = page.next_offset.filter(|_| oldest.is_none_or(|it| it >= since));
             if offset.is_none() {

@@ -128,9 +128,10 @@ impl RunState {
                 (Outcome::Interrupted, None)
             }
             "error" => (Outcome::Failed, reason),
-            "timeout" if self.ended_at.is_some() || self.summary.is_some() => {
-                (Outcome::Failed, Some("it ran out of time; see --timeout".to_owned()))
-            }
+            "timeout" if self.ended_at.is_some() || self.summary.is_some() => (
+                Outcome::Failed,
+                Some("it ran out of time (see --timeout), or its session was reset".to_owned()),
+            ),
             _ => return None,
         };
         Some(ending(outcome, error))

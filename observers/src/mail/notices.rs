@@ -42,7 +42,7 @@ impl Notifier {
 
     fn look(&mut self) -> mailbox::Result<Outlook> {
         let store = Store::open(&self.bell.bus_root, None, Access::Write)?;
-        while let Some(NoticeTask { root, work }) = self.unwritten.last() {
+        while let Some(NoticeTask { root, work, .. }) = self.unwritten.last() {
             match work {
                 NoticeWork::End(id, end) => store.end_notice(root, id, *end)?,
                 NoticeWork::Spare(reply) => store.spare_notice(root, reply)?,
@@ -50,8 +50,13 @@ impl Notifier {
             }
             self.unwritten.pop();
         }
-        let served = self.tasks.values().filter(|it| it.0.work == NoticeWork::Serve);
-        self.interest.roots = served.map(|it| it.0.root.clone()).collect();
+        (self.interest.roots, self.interest.notices) = Default::default();
+        for (NoticeTask { root, work, .. }, _) in self.tasks.values() {
+            match work {
+                NoticeWork::Mind(id) => self.interest.notices.insert(id.clone()),
+                _ => self.interest.roots.insert(root.clone()),
+            };
+        }
         store.advance_notices(&self.interest)
     }
 }
@@ -61,6 +66,7 @@ impl Observer for Notifier {
     type Report = NoticeReport;
 
     fn start(&mut self, ticket: Ticket, task: NoticeTask) -> Option<NoticeReport> {
+        task.replaces.into_iter().for_each(|it| self.stop(it));
         match task.work {
             NoticeWork::End(..) | NoticeWork::Spare(_) => self.unwritten.push(task),
             NoticeWork::Serve | NoticeWork::Mind(_) => {

@@ -43,5 +43,8 @@ pub static NOTIFIER: Profile = Profile {
         SYS_fsync,     Any,                 "making it durable";
         SYS_ftruncate, Any,                 "emptying the store's log";
     }],
-    paths: &[path(Edit, Place::Store, "notification state")],
+    paths: &[
+        path(Edit, Place::Store,                 "notification state"),
+        path(Read, Place::Fixed("/dev/urandom"), "SQLite salts its log from it"),
+    ],
 };

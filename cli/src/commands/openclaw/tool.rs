@@ -87,5 +87,10 @@ pub fn run(context: &Context) -> Result<Output> {
             caller.schedule(wanted)
         }
     };
-    Ok(Output::verbatim(output?.into_text()))
+    // The person's shell is not in the plugin's root.
+    Ok(Output::verbatim(
+        output?
+            .into_text()
+            .replace("codex-wake grants add", &format!("codex-wake {} grants add", root.flag())),
+    ))
 }

@@ -16,8 +16,10 @@ use crate::operate::supervisor;
 /// Returns whether the plugin is now meant to work.
 pub fn set_up(context: &Context, steps: &Steps, journal: &mut Journal) -> Result<bool> {
     let (openclaw, places) = (Openclaw::find(None, None)?, &context.places);
-    let is_switched_off = openclaw.entry()["enabled"] == false && openclaw.installation().is_some();
-    if !openclaw.is_in_use() || is_switched_off || is_agent()? {
+    let is_new = !openclaw.has_copy();
+    // One that is switched off, or came from a tarball, is as the user wants it.
+    let is_users = openclaw.entry()["enabled"] == false || openclaw.installation().is_none();
+    if !openclaw.is_in_use() || is_users && !is_new || is_agent()? {
         return Ok(false);
     }
     if let Some((_, link)) = openclaw.links().first() {
@@ -31,17 +33,15 @@ pub fn set_up(context: &Context, steps: &Steps, journal: &mut Journal) -> Result
         steps.take(
             "install the OpenClaw plugin, and let it wake its gateway's sessions",
             || {
-                if openclaw.installation().is_none() {
+                if is_new {
                     let id = supervisor::enrolment(&root, &Registry::load(places)).root_id;
                     journal.plugin_root = Some(root.path().to_owned());
                     journal.will_create(&places.registry.join(format!("{id}.json")))?;
+                    openclaw.admit(context, &root, &GatewayChoice::default())?;
                 }
                 openclaw.install(context, &root)
             },
         )?;
-    }
-    if !steps.is_dry {
-        openclaw.admit(context, &root, &GatewayChoice::default())?;
     }
     Ok(!steps.is_dry)
 }
