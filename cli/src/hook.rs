@@ -23,7 +23,7 @@ const FIELD_BYTES: usize = 16 << 10;
 
 #[derive(Debug, Deserialize)]
 pub struct Input {
-    prompt: String,
+    pub prompt: String,
     session_id: Option<ThreadId>,
     turn_id: Option<String>,
 }
@@ -111,7 +111,7 @@ fn admit(spool: &Spool, record: &Record, input: &Input) -> Result<bool, String> 
 }
 
 /// The note comes last, so that nothing in it can pass for our words.
-fn context(record: &Record) -> String {
+pub fn context(record: &Record) -> String {
     let data = |value: String| {
         if value.len() > FIELD_BYTES { note(&value) } else { value }
     };

@@ -203,9 +203,12 @@ fn the_mail_workers_are_refused_only_the_observers_writes() {
         });
         let refused = |role: &str| {
             let is_refusal = |it: &&str| it.contains("ENOSYS") || it.contains("EACCES");
-            // SQLite can do without these: the owner is right, and it has made nothing in the folder.
-            let is_needless =
-                |it: &&str| it.contains(" fchown(") || it.contains("a2a/local\", O_RDONLY");
+            // SQLite can do without these: the owner is right, it has made nothing in the folder, and a reader needs no salt.
+            let is_needless = |it: &&str| {
+                it.contains(" fchown(")
+                    || it.contains("mailbox> openat(AT_FDCWD, \"/dev/urandom")
+                    || it.contains("a2a/local\", O_RDONLY")
+            };
             Vec::from_iter(
                 failed
                     .lines()

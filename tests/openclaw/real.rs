@@ -80,7 +80,7 @@ fn a_busy_session_gets_each_wake_once(lab: &Lab, gateway: &Openclaw, daemon: &Da
     lab.sh("cp -r ~/.config/codex-wake/grants.d $LAB/grants");
     let revoked = run(
         lab,
-        r#"codex-wake grants revoke $(codex-wake grants list | grep "$PWD.*OpenClaw" | cut -f1)"#,
+        r#"codex-wake grants list | grep "$PWD.*OpenClaw" | cut -f1 | xargs -n1 codex-wake grants revoke"#,
     );
     assert_has(&revoked.stderr, &format!("cancel {}", cancelled.id));
     cancelled.cancel().success();

@@ -145,13 +145,14 @@ fn the_export_covers_every_kind_of_wake_within_its_bounds() {
     ] {
         world.arm(condition);
     }
-    // `idle` needs a thread of a real Codex.
-    let idle = world.arm("file a --ttl 1h");
-    world.edit(&idle, |record| {
-        let thread_id = &record["target"]["thread_id"];
-        record["predicate"] =
-            json!({"type": "thread_idle", "thread_id": thread_id, "registered_rollout_size": 0});
-    });
+    // These need a thread of a real Codex, or a bus.
+    for predicate in [
+        json!({"type": "thread_idle", "thread_id": "t", "registered_rollout_size": 0}),
+        json!({"type": "mail_receipt", "bus_root": "/private", "message_id": "private", "condition": "reply"}),
+        json!({"type": "mail_notice", "bus_root": "/private"}),
+    ] {
+        world.edit(&world.arm("file a --ttl 1h"), |record| record["predicate"] = predicate);
+    }
     let report = world.json("codex-wake support export --output ~/all.json --json");
     let export = world.json("cat ~/all.json");
     let listed = world.json("codex-wake list --archived --json");

@@ -55,9 +55,10 @@ impl World {
         replace(r"\d{4}-\d\d-\d\dT[\d:.]+Z", &mut |it| {
             if is_recent(&it[0]) { "[time]" } else { &it[0] }.to_owned()
         });
-        replace(r"[0-9a-f]{64}|([a-z]+_)[0-9a-f]{32}", &mut |it| {
-            format!("{}[hex]", it.get(1).map_or("", |it| it.as_str()))
-        });
+        replace(
+            r"((?:digest|namespace|key).{0,20}?)[0-9a-f]{64}|((?:msg|receipt|actor|conversation)_)[0-9a-f]{32}",
+            &mut |it| format!("{}[hex]", it.get(1).or(it.get(2)).unwrap().as_str()),
+        );
         replace(r#"((created|expires)_at": ?|age_seconds": )\d+\.\d+"#, &mut |it| {
             format!("{}[seconds]", &it[1])
         });

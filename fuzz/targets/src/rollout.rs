@@ -1,5 +1,4 @@
 //! Only the last setting of a rollout counts, and no output of a command passes for one.
-#![no_main]
 
 use dispatcher::rollout::{last_settings, last_turn_event};
 use dispatcher::{turns, usage};
@@ -7,7 +6,7 @@ use dispatcher::{turns, usage};
 const OPENED: &[u8] =
     br#"{"type":"turn_context","payload":{"permission_profile":{"type":"disabled"}}}"#;
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+pub fn check(bytes: &[u8]) {
     last_settings(bytes);
     last_turn_event(bytes);
     usage::last_report(bytes);
@@ -17,4 +16,4 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let item = serde_json::json!({"type": "response_item", "payload": {"output": output}});
     let rollout = [bytes, OPENED, item.to_string().as_bytes()].join(&b'\n');
     assert!(!last_settings(&rollout).unwrap().permissions.unwrap().is_sandboxed());
-});
+}

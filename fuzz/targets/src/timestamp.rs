@@ -1,11 +1,10 @@
 //! A time that is read can be stored, and a correction that is offered is accepted.
-#![no_main]
 
 use codex_wake::timestamp::{Problem, parse};
 use jiff::tz::TimeZone;
 use spool::{Time, json};
 
-libfuzzer_sys::fuzz_target!(|text: &str| {
+pub fn check(text: &str) {
     let now = Time::from_millis(1_800_000_000_000).unwrap();
     let read = |text: &str| parse(text, now, || TimeZone::fixed(jiff::tz::offset(2)));
     match read(text) {
@@ -13,4 +12,4 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
         Err(Problem::NoZone { corrected }) => assert!(read(&corrected).is_ok(), "{corrected}"),
         Err(Problem::Malformed(_)) => {}
     }
-});
+}

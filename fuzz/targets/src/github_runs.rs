@@ -1,12 +1,11 @@
 //! Whatever runs GitHub lists, the evidence fits a frame and has no control character.
-#![no_main]
 
 use ipc::source::SourceReport;
 use observers::github::runs::{Judge, WorkflowRun};
 use spool::SecretName;
 use spool::source::{Endpoint, Evidence, GithubSource, RunScope, RunsWatch};
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+pub fn check(bytes: &[u8]) {
     let Ok((runs, jobs)) = serde_json::from_slice::<(Vec<WorkflowRun>, serde_json::Value)>(bytes)
     else {
         return;
@@ -46,4 +45,4 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         assert_eq!(texts.filter(|it| it.contains(spool::text::is_hostile)).count(), 0);
         ipc::codec::encode(&SourceReport::Seen(Evidence::Runs(end))).unwrap();
     }
-});
+}

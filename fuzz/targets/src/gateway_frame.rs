@@ -1,10 +1,9 @@
 //! Nothing that a gateway sends makes the dispatcher panic, or reaches a terminal as it is.
-#![no_main]
 
 use dispatcher::openclaw::protocol::{Challenge, Frame, Hello, Tools};
 use spool::text::is_hostile;
 
-libfuzzer_sys::fuzz_target!(|text: &str| {
+pub fn check(text: &str) {
     let Some(frame) = Frame::parse(text) else { return };
     let _ = (frame.payload::<Challenge>(), frame.payload::<Hello>());
     let _ = frame.payload::<Tools>().map(|it| it.has("tool"));
@@ -12,4 +11,4 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     for words in error.into_iter().chain(frame.error.map(|it| it.explain("connect"))) {
         assert!(!words.contains(is_hostile));
     }
-});
+}

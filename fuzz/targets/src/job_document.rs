@@ -1,11 +1,10 @@
 //! Our walk to a JSON Pointer finds what serde_json's does. The first line is the pointer.
-#![no_main]
 
 use observers::http::document::{check_pointer, job_end};
 use serde_json::Value;
 use spool::source::{Endpoint, HttpSource};
 
-libfuzzer_sys::fuzz_target!(|text: &str| {
+pub fn check(text: &str) {
     let Some((pointer, body)) = text.split_once('\n').filter(|it| check_pointer(it.0).is_ok())
     else {
         return;
@@ -27,4 +26,4 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     {
         assert_eq!(end.is_some(), whole.pointer(pointer).unwrap() == "done");
     }
-});
+}

@@ -1,5 +1,4 @@
 //! Whatever happens to a wake, in any order, it only moves forward and is sent once.
-#![no_main]
 
 use std::time::Duration;
 
@@ -8,12 +7,12 @@ use broker::machine::{Event, Sighting, step};
 use ipc::codex::{Delay, Ending, Progress};
 use spool::{Hold, Lack, Outcome, Phase, Record, Route, Status, Time, json};
 
+use crate::reread::TIMER;
+
 const ROUTES: [Route; 4] = [Route::Daemon, Route::Pane, Route::Queue, Route::Headless];
-const TIMER: &str =
-    include_str!("../../cli/tests/fixtures/records/pending/wake_20261005_091403_3fa1.json");
 
 #[derive(Arbitrary, Debug)]
-enum Happening {
+pub enum Happening {
     Held(bool),
     Tick,
     Met,
@@ -68,7 +67,7 @@ impl From<Happening> for Event {
     }
 }
 
-libfuzzer_sys::fuzz_target!(|history: Vec<(Happening, u8)>| {
+pub fn check(history: Vec<(Happening, u8)>) {
     let mut record: Record = json::parse(TIMER.as_bytes()).unwrap();
     let mut now = Time::from_millis(record.next_attempt_at.millis() - 100_000).unwrap();
     let mut is_in_codex = false;
@@ -89,4 +88,4 @@ libfuzzer_sys::fuzz_target!(|history: Vec<(Happening, u8)>| {
         is_in_codex |= matches!(record.phase(), Phase::Sent | Phase::Entered);
     }
     assert_eq!(json::parse(json::pretty(&record).as_bytes()), Ok(record));
-});
+}

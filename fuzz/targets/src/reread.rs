@@ -1,10 +1,11 @@
 //! Properties that several targets check.
-#![forbid(unsafe_code)]
 
 use ipc::codec::{decode, encode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use spool::json;
+
+pub const TIMER: &str = include_str!("../../seeds/record/pending/wake_20261005_091403_3fa1.json");
 
 /// Whatever we can read, we can write as plain ASCII, and read back to the same text.
 pub fn reread_json<T: Serialize + DeserializeOwned>(bytes: &[u8]) -> Option<T> {
