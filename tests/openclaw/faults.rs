@@ -1,13 +1,13 @@
+use codex_wake_tests::scripted_gateway::{Agent, ScriptedGateway, entry, now};
 use codex_wake_tests::{Lab, Role, Status, wait_until};
 use serde_json::json;
 
-use crate::scripted::{Agent, Scripted, entry, now};
 use crate::{SESSION, arm, assert_has, run, wait_for_words};
 
 #[test]
 fn each_refusal_has_its_own_words_and_costs_no_attempt() {
     Lab::test(|lab| {
-        let (gateway, _daemon) = (Scripted::start(None), lab.daemon());
+        let (gateway, _daemon) = (ScriptedGateway::start(None), lab.daemon());
         let refusal = |code: &str, details| {
             Some(json!({"code": code, "message": "\x1b[2J", "details": details}))
         };
@@ -32,7 +32,7 @@ fn each_refusal_has_its_own_words_and_costs_no_attempt() {
 #[test]
 fn an_unanswered_call_is_settled_by_the_history() {
     Lab::test(|lab| {
-        let (gateway, daemon) = (Scripted::start(None), lab.daemon());
+        let (gateway, daemon) = (ScriptedGateway::start(None), lab.daemon());
         let impatient = format!("{} --gateway-timeout-ms 100", gateway.flag());
         gateway.state().agent = Agent::Ignores;
         let record = arm(lab, &impatient).wait_until("over", |it| it.outcome().is_some());
@@ -65,7 +65,7 @@ fn an_unanswered_call_is_settled_by_the_history() {
 #[test]
 fn a_run_that_fails_with_ok_is_a_failure() {
     Lab::test(|lab| {
-        let (gateway, _daemon) = (Scripted::start(None), lab.daemon());
+        let (gateway, _daemon) = (ScriptedGateway::start(None), lab.daemon());
         gateway.state().agent = Agent::FailsWithOk;
         let record =
             wait_for_words(&arm(lab, &gateway.flag()), "the woken turn failed: as scripted");
@@ -76,7 +76,8 @@ fn a_run_that_fails_with_ok_is_a_failure() {
 #[test]
 fn elsewhere_it_takes_tls_and_the_systems_store() {
     Lab::test(|lab| {
-        let (gateway, _daemon) = (Scripted::start(Some(lab.certify("claw.example"))), lab.daemon());
+        let (gateway, _daemon) =
+            (ScriptedGateway::start(Some(lab.certify("claw.example"))), lab.daemon());
         lab.resolve_all_to_loopback();
         let plain = run(lab, "codex-wake openclaw connect --gateway-url ws://claw.example");
         assert_has(&plain.stderr, "use wss://");
@@ -90,7 +91,7 @@ fn elsewhere_it_takes_tls_and_the_systems_store() {
 #[test]
 fn only_a_person_grants_a_gateway_and_a_sandbox_needs_more() {
     Lab::test(|lab| {
-        let (gateway, _daemon) = (Scripted::start(None), lab.daemon());
+        let (gateway, _daemon) = (ScriptedGateway::start(None), lab.daemon());
         let arming = format!(
             "codex-wake openclaw after 1ms --session-key {SESSION} {} --token-env T -- go",
             gateway.flag()
@@ -124,7 +125,7 @@ fn only_a_person_grants_a_gateway_and_a_sandbox_needs_more() {
 #[test]
 fn the_token_is_found_however_the_config_holds_it_and_goes_to_no_other_gateway() {
     Lab::test(|lab| {
-        let (own, other) = (Scripted::start(None), Scripted::start(None));
+        let (own, other) = (ScriptedGateway::start(None), ScriptedGateway::start(None));
         lab.sh("mkdir ~/.openclaw; printf 'export T=\"from-a-file\"\\r\\n' > ~/.openclaw/.env");
         for (auth, token) in [
             ("token: 'plain', // a remark\r\n", "plain"),

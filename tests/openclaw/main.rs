@@ -4,7 +4,6 @@
 mod faults;
 mod plugin;
 mod real;
-mod scripted;
 
 use codex_wake_tests::{Lab, Output, Record, Run, Wake};
 

@@ -14,17 +14,17 @@ impl Lab {
         self.codex_wake(&["a2a", "--operator-capability"]).arg(key).args(args).run().json()
     }
 
-    /// Returns the threads' capability files. They get notices, and may wait for replies.
+    /// Returns the thread's capability file. It gets notices, and may wait for replies.
+    pub fn enroll(&self, thread: &str) -> String {
+        let issued =
+            self.a2a(&["enroll", ".", "--notify", "--delegate-receipts", "--thread", thread]);
+        issued["actor_capability_file"].as_str().expect("a capability").to_owned()
+    }
+
     pub fn open_bus(&self, threads: &[&str]) -> Vec<String> {
         self.a2a(&["configure"]);
-        let enroll = |thread: &&str| {
-            let issued =
-                self.a2a(&["enroll", ".", "--notify", "--delegate-receipts", "--thread", thread]);
-            issued["actor_capability_file"].as_str().expect("a capability").to_owned()
-        };
-        let capabilities = threads.iter().map(enroll).collect();
         self.a2a(&["resume"]);
-        capabilities
+        threads.iter().map(|it| self.enroll(it)).collect()
     }
 
     /// A request, its notice, its claim and its reply, with `meanwhile` between the last two. Each

@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::thread::{scope, sleep};
 use std::time::Duration;
 
-use codex_wake_tests::Lab;
+use codex_wake_tests::{Lab, ScriptedCodex};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::json;
@@ -13,7 +13,6 @@ use serde_json::json;
 use crate::measure::{Report, Target, interleave, timed};
 use crate::pueue::Pueue;
 use crate::repo::Repo;
-use crate::scripted_codex::ScriptedCodex;
 
 const MANY: usize = 100_000;
 const LISTED: usize = 10_000;

@@ -3,12 +3,11 @@
 use std::thread::sleep;
 use std::time::Duration;
 
-use codex_wake_tests::{Daemon, Lab};
+use codex_wake_tests::{Daemon, Lab, ScriptedCodex};
 use procfs::process::{Process, Stat};
 
 use crate::measure::{Report, Target};
 use crate::repo::Repo;
-use crate::scripted_codex::ScriptedCodex;
 
 /// Several times the default polling interval, so that any polling would show.
 const WATCHED: Duration = Duration::from_secs(30);

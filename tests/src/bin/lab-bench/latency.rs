@@ -4,12 +4,11 @@ use std::fs;
 use std::thread::{scope, sleep};
 use std::time::{Duration, SystemTime};
 
-use codex_wake_tests::{Lab, Run};
+use codex_wake_tests::{Lab, Run, ScriptedCodex};
 
 use crate::bare_client::{Watch, check_thread, queue_add, write_durably};
 use crate::measure::{Report, Target, interleave};
 use crate::repo::Repo;
-use crate::scripted_codex::ScriptedCodex;
 use crate::trigger::{Kind, Trigger};
 
 fn elapsed(from: SystemTime, to: SystemTime) -> Duration {

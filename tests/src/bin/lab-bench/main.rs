@@ -4,13 +4,16 @@ mod bare_client;
 mod commands;
 mod idle;
 mod latency;
+mod load;
+mod mail;
+mod mcp;
 mod measure;
 mod openclaw;
+mod others;
 mod pueue;
 mod repo;
 mod routes;
 mod scale;
-mod scripted_codex;
 mod sources;
 mod trigger;
 mod waiting;
@@ -42,9 +45,19 @@ const ROWS: &[(&str, Row)] = &[
     ("From a webhook delivery to our queue add", sources::webhook),
     ("Many HTTP sources at once", sources::many_jobs),
     ("From a due time to a real OpenClaw gateway's acceptance", openclaw::to_accepted),
+    ("Mail", mail::sending),
+    ("The upkeep of a bus", mail::upkeep),
+    ("10,000 wakes due in one second", load::burst),
+    ("The other commands", others::commands),
+    ("The floors, inotifywait and at", others::floors),
 ];
 /// The one row that needs a service manager, and so root, has a lab of its own.
 const UNIT_ROW: &str = "unit";
+
+/// The rows wake one thread far more often than the default cap allows.
+fn lift_cap(lab: &Lab) {
+    lab.codex_wake(&["limits", "--wakes-per-hour", "100000"]).run().success();
+}
 
 fn main() -> ExitCode {
     if env::args().nth(1).as_deref() == Some(UNIT_ROW) {
@@ -53,20 +66,25 @@ fn main() -> ExitCode {
             sources::unit(lab, &mut Report::default());
         });
     }
+    if env::args().nth(1).as_deref() == Some("soak") {
+        return Lab::main(|lab| {
+            lift_cap(lab);
+            load::soak(lab, &mut Report::default());
+        });
+    }
     let all = 1..=ROWS.len();
     let chosen: Option<Vec<usize>> =
         env::args().skip(1).map(|arg| arg.parse().ok().filter(|row| all.contains(row))).collect();
     let Some(chosen) = chosen else {
         eprintln!(
-            "usage: tests/bench [ROW...], with rows from 1 to {}, or tests/bench {UNIT_ROW}",
+            "usage: tests/bench [ROW...], with rows from 1 to {}, or tests/bench {UNIT_ROW}|soak",
             ROWS.len()
         );
         return ExitCode::from(2);
     };
     Lab::main(|lab| {
         measure::print_machine();
-        // The rows wake one thread far more often than the default cap allows.
-        lab.codex_wake(&["limits", "--wakes-per-hour", "100000"]).run().success();
+        lift_cap(lab);
         let mut report = Report::default();
         for (number, (title, row)) in all.zip(ROWS) {
             if chosen.is_empty() || chosen.contains(&number) {

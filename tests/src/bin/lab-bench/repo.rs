@@ -5,13 +5,12 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
 
-use codex_wake_tests::{Daemon, Lab, ThreadId};
+use codex_wake_tests::{Daemon, Lab, ScriptedCodex, ThreadId};
 use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, unshare};
 use nix::unistd::syncfs;
 
 use crate::measure::timed;
-use crate::scripted_codex::ScriptedCodex;
 
 pub struct Repo<'lab> {
     lab: &'lab Lab,

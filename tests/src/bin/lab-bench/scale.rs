@@ -4,14 +4,13 @@ use std::fs;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use codex_wake_tests::{Daemon, Lab, Run};
+use codex_wake_tests::{Daemon, Lab, Run, ScriptedCodex};
 use serde_json::Value;
 
 use crate::idle::pss_mib;
 use crate::latency::beside_bare_client;
 use crate::measure::{Report, Target, sample};
 use crate::repo::Repo;
-use crate::scripted_codex::ScriptedCodex;
 
 const ROOTS: usize = 100;
 const WAKES_A_ROOT: usize = 1000;

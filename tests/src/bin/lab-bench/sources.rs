@@ -6,13 +6,12 @@ use std::sync::mpsc;
 use std::thread::{self, sleep};
 use std::time::{Duration, SystemTime};
 
-use codex_wake_tests::{Answer, CiRun, Github, Lab, Run, Web, deliver, run_event};
+use codex_wake_tests::{Answer, CiRun, Github, Lab, Run, ScriptedCodex, Web, deliver, run_event};
 use serde_json::json;
 
 use crate::idle::pss_mib;
 use crate::measure::{Report, Target, interleave, sample, timed};
 use crate::repo::Repo;
-use crate::scripted_codex::ScriptedCodex;
 
 /// Long enough for the waiter to be asleep, and for the last sample to be over.
 const REST: Duration = Duration::from_millis(40);

@@ -4,15 +4,15 @@ use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Write};
 use std::process::Stdio;
 use std::thread::sleep;
-use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use codex_wake_tests::{Lab, Run};
+use codex_wake_tests::{Lab, Run, ScriptedCodex};
 use serde_json::{Value, json};
 
 use crate::idle::pss_mib;
+use crate::mcp::Mcp;
 use crate::measure::{Report, Target, interleave, sample, timed};
 use crate::repo::Repo;
-use crate::scripted_codex::ScriptedCodex;
 use crate::trigger::{Kind, Trigger};
 
 /// Long enough for the waiter to be asleep, and for the last sample to be over.
@@ -130,36 +130,18 @@ pub fn mcp(lab: &Lab, report: &mut Report) {
     thread.run("true").success();
     let repo = Repo::with_real_thread(lab, thread.id.clone());
     let _daemon = repo.daemon();
-    let mut command = lab.codex_wake(&["mcp"]);
-    let mut server =
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().expect("a server");
-    let mut input = server.stdin.take().expect("a pipe");
-    let mut answers = BufReader::new(server.stdout.take().expect("a pipe")).lines();
-    let mut call = move |method: &str, params: Value| {
-        let request = json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params});
-        let (request, started) = (format!("{request}\n"), Instant::now());
-        input.write_all(request.as_bytes()).expect("a listening server");
-        let answer = answers.next().expect("an answer").expect("text");
-        let elapsed = started.elapsed();
-        assert!(answer.contains("\"result\"") && !answer.contains("\"isError\":true"), "{answer}");
-        elapsed
-    };
-    let client = json!({"name": "bench", "version": "1"});
-    call(
-        "initialize",
-        json!({"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": client}),
-    );
-    let mut tool = move || {
-        let arguments = json!({"when": ["after 24h"], "prompt": "check the log"});
-        let meta = json!({"threadId": thread.id.as_str()});
-        call("tools/call", json!({"name": "schedule_wake", "arguments": arguments, "_meta": meta}))
+    let mut mcp = Mcp::start(lab);
+    let mut tool = || {
+        mcp.tool(
+            &thread.id,
+            "schedule_wake",
+            json!({"when": ["after 24h"], "prompt": "check the log"}),
+        )
     };
     let [after, over_mcp] = interleave(
         200,
         [("codex-wake after", &mut || repo.arm_timer().0), ("schedule_wake", &mut tool)],
     );
     report.ratio(&over_mcp, &after, Target::aim(1.0));
-    drop(tool);
-    server.wait().expect("the server's end");
     lab.codex().stop();
 }

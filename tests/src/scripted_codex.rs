@@ -8,16 +8,18 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, SystemTime};
 
-use codex_wake_tests::{Lab, ThreadId};
 use serde_json::{Value, json};
 use tungstenite::Message;
 
-/// An idle thread with the default sandbox.
-#[derive(Clone)]
+use crate::{Lab, ThreadId};
+
+/// An idle thread with the default sandbox, in which every turn is over at once.
 struct Thread {
     id: ThreadId,
     cwd: PathBuf,
     rollout: PathBuf,
+    /// Oldest first.
+    turns: Vec<Value>,
 }
 
 struct Add {
@@ -36,7 +38,7 @@ impl ScriptedCodex {
     /// Listens where the lab's Codex would.
     pub fn start(lab: &Lab) -> ScriptedCodex {
         let socket = lab.codex().socket();
-        let sessions = lab.codex().home().join("sessions");
+        let sessions = lab.codex().home().join("sessions/2030/01/01");
         for dir in [socket.parent().expect("a folder"), &sessions] {
             fs::create_dir_all(dir).expect("a folder in Codex's home");
         }
@@ -60,10 +62,19 @@ impl ScriptedCodex {
         let rollout = self.sessions.join(format!("rollout-{id}.jsonl"));
         let line = json!({"type": "turn_context", "payload": {"cwd": cwd,
             "permission_profile": {"type": "managed", "file_system": {"type": "restricted"}}}});
-        fs::write(&rollout, format!("{line}\n")).expect("a rollout");
+        let header = json!({"type": "session_meta", "payload": {"id": id}});
+        fs::write(&rollout, format!("{header}\n{line}\n")).expect("a rollout");
         let cwd = cwd.to_owned();
-        threads.push(Thread { id: id.clone(), cwd, rollout });
+        threads.push(Thread { id: id.clone(), cwd, rollout, turns: Vec::new() });
         id
+    }
+
+    /// The client id of each turn.
+    pub fn turns(&self) -> Vec<String> {
+        let threads = self.threads.lock().expect("a healthy server");
+        let ids =
+            threads.iter().flat_map(|it| &it.turns).map(|it| it["id"].as_str().expect("an id"));
+        ids.map(str::to_owned).collect()
     }
 
     /// When the next queue add arrived. It must be the one for `client_id`.
@@ -109,35 +120,49 @@ impl Server {
     fn answer(&self, call: &Value, at: SystemTime) -> Vec<Value> {
         let params = &call["params"];
         let result = |result: Value| json!({"id": call["id"], "result": result});
-        match call["method"].as_str().expect("a method") {
-            "initialize" => vec![result(json!({}))],
-            "initialized" => Vec::new(),
-            "thread/read" | "thread/resume" => {
-                let Thread { id, cwd, rollout } = self.thread(&params["threadId"]);
+        let mut threads = self.threads.lock().expect("a healthy server");
+        let thread = threads.iter_mut().find(|it| params["threadId"] == it.id.as_str());
+        match (call["method"].as_str().expect("a method"), thread) {
+            ("initialize", _) => vec![result(json!({}))],
+            ("initialized", _) => Vec::new(),
+            ("thread/read" | "thread/resume", Some(Thread { id, cwd, rollout, .. })) => {
                 vec![result(json!({"cwd": cwd, "sandbox": {"type": "workspaceWrite"},
                     "thread": {"id": id, "cwd": cwd, "path": rollout, "status": {"type": "idle"}}}))]
             }
-            "thread/queue/add" => {
-                let (thread, id) = (&params["threadId"], &params["clientUserMessageId"]);
-                let client_id = id.as_str().expect("a client id").to_owned();
-                self.added.send(Add { client_id, at }).ok();
+            ("thread/queue/add", Some(thread)) => {
+                let id = &params["clientUserMessageId"];
+                self.added
+                    .send(Add { client_id: id.as_str().expect("a client id").to_owned(), at })
+                    .ok();
+                let item = json!({"type": "userMessage", "id": id, "clientId": id, "content": params["input"]});
+                let turn = json!({"id": id, "status": "completed", "items": [item]});
+                thread.turns.push(turn.clone());
                 vec![
                     result(json!({"queuedSubmission": {"id": id, "clientUserMessageId": id}})),
-                    json!({"method": "item/started", "params": {"threadId": thread, "turnId": id,
-                        "item": {"type": "userMessage", "id": id, "clientId": id,
-                            "content": params["input"]}}}),
-                    json!({"method": "turn/completed", "params": {"threadId": thread,
-                        "turn": {"id": id, "status": "completed", "items": []}}}),
+                    json!({"method": "item/started", "params": {"threadId": thread.id, "turnId": id, "item": item}}),
+                    json!({"method": "turn/completed", "params": {"threadId": thread.id, "turn": turn}}),
                 ]
             }
-            "thread/unsubscribe" => vec![result(json!({"status": "unsubscribed"}))],
-            other => panic!("the scripted Codex has no answer to {other}"),
+            ("thread/turns/list", Some(thread)) => {
+                let from = params["cursor"]
+                    .as_str()
+                    .map_or(thread.turns.len(), |it| it.parse().expect("a cursor"));
+                let to = from.saturating_sub(params["limit"].as_u64().expect("a limit") as usize);
+                let page = Vec::from_iter(thread.turns[to..from].iter().rev());
+                vec![result(json!({"data": page, "nextCursor": (to > 0).then(|| to.to_string())}))]
+            }
+            (
+                "thread/queue/list"
+                | "thread/items/list"
+                | "thread/backgroundTerminals/list"
+                | "thread/loaded/list",
+                _,
+            ) => {
+                vec![result(json!({"data": []}))]
+            }
+            ("thread/goal/get", _) => vec![result(json!({"goal": null}))],
+            ("thread/unsubscribe", _) => vec![result(json!({"status": "unsubscribed"}))],
+            (other, _) => panic!("the scripted Codex has no answer to {other} of {params}"),
         }
-    }
-
-    fn thread(&self, id: &Value) -> Thread {
-        let threads = self.threads.lock().expect("a healthy server");
-        let thread = threads.iter().find(|thread| *id == thread.id.to_string());
-        thread.expect("a thread of the benchmark").clone()
     }
 }

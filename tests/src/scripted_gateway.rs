@@ -34,7 +34,7 @@ pub struct State {
     pub transcript: Vec<Value>,
 }
 
-pub struct Scripted {
+pub struct ScriptedGateway {
     pub port: u16,
     state: Arc<Mutex<State>>,
 }
@@ -47,7 +47,7 @@ pub fn now() -> i64 {
     jiff::Timestamp::now().as_millisecond()
 }
 
-impl Scripted {
+impl ScriptedGateway {
     pub fn start(tls: Option<Arc<ServerConfig>>) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let state =
@@ -69,6 +69,21 @@ impl Scripted {
 
     pub fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap()
+    }
+
+    /// The wake of each run.
+    pub fn turns(&self) -> Vec<String> {
+        let wake = |it: &Value| {
+            Some(
+                it["idempotencyKey"]
+                    .as_str()?
+                    .strip_prefix("codex-wake:")?
+                    .split_once('@')?
+                    .0
+                    .to_owned(),
+            )
+        };
+        self.state().transcript.iter().filter_map(wake).collect()
     }
 
     pub fn flag(&self) -> String {
@@ -122,7 +137,12 @@ impl State {
     fn run(&mut self, key: &str) -> Vec<Value> {
         let agent = std::mem::take(&mut self.agent);
         self.keys.push(key.into());
-        self.transcript.extend((agent != Agent::Ignores).then(|| entry(key, now())));
+        let is_repeated = self
+            .transcript
+            .iter()
+            .any(|it| it["idempotencyKey"] == entry(key, 0)["idempotencyKey"]);
+        self.transcript
+            .extend((agent != Agent::Ignores && !is_repeated).then(|| entry(key, now())));
         let statuses: &[&str] = match agent {
             Agent::Runs => &["accepted", "ok"],
             Agent::FailsWithOk => &["accepted", "error"],
