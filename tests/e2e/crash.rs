@@ -77,6 +77,30 @@ fn the_dispatcher_is_killed_at_each_message_to_codex_or_the_broker() {
 }
 
 #[test]
+fn an_attempt_that_is_unconfirmed_is_not_repeated_while_its_thread_is_busy() {
+    Lab::test(|lab| {
+        let [thread, other] = [(); 2].map(|()| lab.codex().new_thread());
+        thread.start_turn(&Reply::Hold("busy".into()));
+        let wake = lab.arm(&thread.id, &["after", "1ms"]);
+        lab.sh(&format!(
+            r#"cd .codex/wake; mkdir -p firing; file={}.json
+               jq '.status = "firing" | .attempts = 1 | .delivery.phase = "uncertain"' pending/$file > firing/$file; rm pending/$file"#,
+            wake.id
+        ));
+        let _daemon = lab.daemon_with(QUICK_RETRY);
+
+        lab.arm(&other.id, &["after", "3s"]).wait_for_turn();
+
+        let record = wake.wait_until("unconfirmed", |it| {
+            it.note().is_some_and(|it| it.contains("no sign of it"))
+        });
+        assert_eq!((record.attempts, thread.queue().len()), (1, 0));
+        lab.model().release();
+        wake.assert_resumes_once(&thread);
+    });
+}
+
+#[test]
 fn the_whole_daemon_is_killed_while_a_wake_is_queued() {
     Lab::test(|lab| {
         let daemon = lab.daemon_with(QUICK_RETRY);

@@ -10,20 +10,20 @@ use codex_wake_tests::{
 };
 
 /// Has the agent arm a wake that [`fire`] fires, and waits until the pane is safe again.
-fn arm<'lab>(lab: &'lab Lab, tui: &Tui<'lab>) -> (Thread<'lab>, Wake<'lab>) {
+pub fn arm<'lab>(lab: &'lab Lab, tui: &Tui<'lab>) -> (Thread<'lab>, Wake<'lab>) {
     let (thread, armed) = tui.run("codex-wake file done -- check the log");
     let wake = lab.wake(&armed.success());
     tui.wait_for_rule("idle_composer");
     (thread, wake)
 }
 
-fn fire(lab: &Lab) {
+pub fn fire(lab: &Lab) {
     fs::write(lab.repo().join("done"), "").unwrap();
 }
 
 /// Fires the wake, and checks that it takes the queue because of `reason`, at no cost in attempts.
 #[track_caller]
-fn fire_into_queue(lab: &Lab, wake: &Wake, reason: &str) -> Record {
+pub fn fire_into_queue(lab: &Lab, wake: &Wake, reason: &str) -> Record {
     fire(lab);
     let is_queued = |it: &Record| matches!(it.phase(), Some(Phase::Sent | Phase::Entered));
     let record = wake.wait_until("queued", is_queued);

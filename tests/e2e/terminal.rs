@@ -154,3 +154,21 @@ fn an_approval_that_the_woken_turn_asks_for_is_left_to_the_user() {
         assert!(lab.path("approved").exists());
     });
 }
+
+#[test]
+fn eight_wakes_wait_in_a_queue_and_the_rest_behind_them() {
+    Lab::test(|lab| {
+        let (thread, daemon) = (lab.codex().new_thread(), lab.daemon());
+        thread.start_turn(&Reply::Hold("busy".into()));
+        let wakes = [(); 10].map(|()| lab.arm(&thread.id, &["after", "1ms"]));
+        codex_wake_tests::wait_until("a full queue", || thread.queue().len() >= 8);
+        daemon.wait_until_quiet();
+        assert_eq!(thread.queue().len(), 8);
+
+        lab.model().release();
+
+        wakes.iter().for_each(|it| drop(it.wait_for_turn()));
+        thread.drain();
+        assert!(wakes.iter().all(|it| it.turns().len() == 1));
+    });
+}

@@ -18,6 +18,7 @@ const LOG_FILE: &str = "codex-waked.log";
 #[derive(Clone, Copy, Debug)]
 pub enum Role {
     Broker,
+    Files,
     CodexDispatcher,
     PaneDispatcher,
     Dbus,
@@ -32,6 +33,7 @@ impl Role {
     fn process_name(self) -> &'static str {
         match self {
             Role::Broker => "cw-broker",
+            Role::Files => "cw-files",
             Role::CodexDispatcher => "cw-codex",
             Role::PaneDispatcher => "cw-pane",
             Role::Dbus => "cw-dbus",

@@ -63,7 +63,8 @@ impl ScriptedCodex {
         let line = json!({"type": "turn_context", "payload": {"cwd": cwd,
             "permission_profile": {"type": "managed", "file_system": {"type": "restricted"}}}});
         let header = json!({"type": "session_meta", "payload": {"id": id}});
-        fs::write(&rollout, format!("{header}\n{line}\n")).expect("a rollout");
+        let end = json!({"type": "event_msg", "payload": {"type": "task_complete"}});
+        fs::write(&rollout, format!("{header}\n{line}\n{end}\n")).expect("a rollout");
         let cwd = cwd.to_owned();
         threads.push(Thread { id: id.clone(), cwd, rollout, turns: Vec::new() });
         id

@@ -221,3 +221,13 @@ fn planted_secrets_and_prompts_are_in_no_output() {
     assert_eq!(Vec::from_iter(all.lines().filter(|it| it.contains("PLANTED"))), [""; 0]);
     assert!(!world.ok("cat ~/export.json").contains('/'), "the export has a path");
 }
+
+#[test]
+fn a_wake_that_stays_in_a_queue_is_reported() {
+    let world = World::new();
+    world.edit(&world.arm("file a"), |record| {
+        (record["status"], record["delivery"]) = ("firing".into(), json!({"phase": "sent"}));
+        record["updated_at"] = "2020-01-01T00:00:00Z".into();
+    });
+    problem(&world, "firing since 2020");
+}

@@ -130,3 +130,28 @@ fn what_happened_while_the_daemon_was_down_fires_when_it_returns() {
         world.wait_fired(&id);
     }
 }
+
+#[test]
+fn a_time_is_awaited_on_the_wall_clock_so_a_suspend_or_a_step_does_not_delay_it() {
+    let world = World::new();
+    let daemon = world.daemon();
+    world.assert_waiting(&world.arm("at 2099-01-01T00:00:00Z"));
+    let broker = daemon.role("broker");
+    let timer = String::from_iter((0..64).map(|it| broker.read(&format!("fdinfo/{it}"))));
+    assert_has(&timer, "clockid: 0\nticks: 0\nsettime flags: 01\n");
+}
+
+#[test]
+fn a_process_is_known_by_its_boot_and_its_start_ticks_and_by_no_clock() {
+    let world = World::new();
+    let job = world.spawn("exec sleep 600");
+    let predicate = world.show(&world.arm(&format!("pid {}", job.pid)))["predicate"].take();
+    assert_eq!(
+        predicate["registered_start_time_ticks"].to_string(),
+        job.read("stat").split(' ').nth(21).unwrap()
+    );
+    assert_eq!(
+        predicate["registered_boot_id"],
+        world.ok("cat /proc/sys/kernel/random/boot_id").trim()
+    );
+}

@@ -13,8 +13,8 @@ use serde_json::Value;
 
 use crate::triggers::{Addressee, Promise, Triggers};
 
-/// A thread whose TUI has its own server reads its queue only every ten seconds.
-const PATIENCE: Duration = Duration::from_secs(180);
+/// For the next turn. A TUI with its own server reads its queue only every ten seconds.
+const PATIENCE: Duration = Duration::from_secs(45);
 /// Longer than an attempt stays uncertain, so that the repeat of one gets killed too.
 const LONG_LIFE: Duration = Duration::from_millis(1300);
 
@@ -96,16 +96,30 @@ impl<'a> Campaign<'a> {
 
     /// What is yet to arrive.
     fn outstanding(&self, records: &[Value], turns: &[String]) -> Vec<String> {
-        let arrived =
-            Vec::from_iter(records.iter().filter(|it| turns.iter().any(|id| it["id"] == *id)));
         let unkept = self.promises.iter().filter_map(|promise| match promise {
             Promise::Wake(id) => (!turns.contains(id)).then(|| id.clone()),
             Promise::Notice { message_id } => {
-                let names_it =
-                    |it: &&&Value| it["prompt"].as_str().is_some_and(|it| it.contains(message_id));
-                let count = arrived.iter().filter(names_it).count();
-                assert!(count <= 1, "{message_id} was announced {count} times");
-                (count == 0).then(|| message_id.clone())
+                let key = self.lab.home().join(".local/state/codex-wake/a2a/local/operator.json");
+                let mut show = self.lab.codex_wake(&[
+                    "messages",
+                    "show",
+                    message_id,
+                    "--as-operator",
+                    "--operator-capability",
+                ]);
+                let message = show.arg(key).run().json()["message"].take();
+                let receipts = message["receipts"].as_array().expect("receipts").iter();
+                let notices = Vec::from_iter(receipts.filter(|it| {
+                    it["kind"].as_str().is_some_and(|it| it.starts_with("notification_"))
+                }));
+                let has_had_turn =
+                    |it: &Value| turns.iter().any(|id| it["details"]["attempt_id"] == *id);
+                assert!(
+                    notices.len() <= 1
+                        && notices.iter().all(|it| it["kind"] == "notification_submitted"),
+                    "{message}"
+                );
+                (!notices.into_iter().any(has_had_turn)).then(|| message_id.clone())
             }
         });
         // A killed command may have armed a wake that nobody answers.
@@ -117,7 +131,7 @@ impl<'a> Campaign<'a> {
     }
 
     fn check(&mut self) {
-        let (daemon, started) = (self.daemon(), Instant::now());
+        let (daemon, mut progress) = (self.daemon(), (0, Instant::now()));
         let records = loop {
             let turns = (self.turns)();
             let records: Vec<Value> =
@@ -127,14 +141,17 @@ impl<'a> Campaign<'a> {
             if outstanding.is_empty() {
                 break records;
             }
+            if turns.len() > progress.0 {
+                progress = (turns.len(), Instant::now());
+            }
             let concerned = || {
                 records
                     .iter()
                     .filter(|record| outstanding.iter().any(|it| record.to_string().contains(it)))
             };
             assert!(
-                started.elapsed() < PATIENCE,
-                "lost: {outstanding:?}\n{:#}",
+                progress.1.elapsed() < PATIENCE,
+                "lost: {outstanding:?}\n{}",
                 Value::from_iter(concerned().take(3).cloned())
             );
             sleep(Duration::from_millis(200));
@@ -151,7 +168,7 @@ impl<'a> Campaign<'a> {
             assert_eq!(
                 has_had_turn,
                 record["status"] == "submitted" && record["predicate"]["type"] != "schedule",
-                "{record:#}"
+                "{record}"
             );
             if let Some(route) = record["delivery"]["route"].as_str().filter(|_| has_had_turn) {
                 *self.routes.entry(route.to_owned()).or_default() += 1;
