@@ -101,7 +101,7 @@ pub fn run(settings: Settings, starter_socket: Option<PathBuf>) -> Result<ExitCo
         gh: session.gh.clone(),
         ..Surroundings::default()
     };
-    match policy::confine(Role::Keeper, &surroundings)?.landlock_abi {
+    match policy::confine(Role::Keeper, &surroundings)? {
         Some(landlock_abi) => info!(landlock_abi, "confined"),
         None => {
             warn!("this kernel has no Landlock, so files are not confined; seccomp is in force")

@@ -1,4 +1,4 @@
-//! Starts workers for the broker, which can name nothing but a role.
+//! Starts workers for the broker, which can name only a role, ids and an address to use, and never a path.
 
 use std::collections::BTreeMap;
 use std::fs::File;

@@ -168,7 +168,7 @@ pub fn run() -> Result<ExitCode, Fatal> {
         places: Some(settings.places.clone()),
         ..Surroundings::default()
     };
-    let landlock_abi = policy::confine(Role::Broker, &surroundings)?.landlock_abi;
+    let landlock_abi = policy::confine(Role::Broker, &surroundings)?;
 
     let is_one_pass = settings.once && settings.root.is_some();
     match Broker::new(settings, landlock_abi, roster, launchers).and_then(Broker::serve) {

@@ -1,6 +1,5 @@
 //! Changes a wake. Only the holder of a root's lock may: the daemon if one runs, or else we.
 
-use std::path::PathBuf;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -22,12 +21,6 @@ pub enum Change {
     Archive,
 }
 
-/// The wake as it now stands or, with the file of a request that waits, as it will.
-pub struct Changed {
-    pub record: Record,
-    pub waits_in: Option<PathBuf>,
-}
-
 pub struct Owner<'a> {
     context: &'a Context,
     /// Kept from one change to the next.
@@ -39,7 +32,7 @@ impl<'a> Owner<'a> {
         Self { context, own: None }
     }
 
-    pub fn change(&mut self, id: &WakeId, change: Change) -> Result<Changed> {
+    pub fn change(&mut self, id: &WakeId, change: Change) -> Result<Found> {
         let started = Instant::now();
         loop {
             let Found { mut record, waits_in } = listing::find(self.context, id)?;
@@ -54,7 +47,7 @@ impl<'a> Owner<'a> {
             }
             if let Some((spool, _)) = &self.own {
                 spool.store(&record)?;
-                return Ok(Changed { record, waits_in });
+                return Ok(Found { record, waits_in });
             }
             match self.ask_or_take_lock(&record, change) {
                 Ok(Some(changed)) => return Ok(changed),
@@ -72,7 +65,7 @@ impl<'a> Owner<'a> {
         }
     }
 
-    fn ask_or_take_lock(&mut self, record: &Record, change: Change) -> Result<Option<Changed>> {
+    fn ask_or_take_lock(&mut self, record: &Record, change: Change) -> Result<Option<Found>> {
         let spool = Spool::create(&self.context.root)?;
         if self.context.holder().is_some_and(Holder::serves) {
             return self.ask(&Inbox::of_spool(spool.requests()?), record.clone(), change).map(Some);
@@ -81,7 +74,7 @@ impl<'a> Owner<'a> {
         Ok(None)
     }
 
-    fn ask_as_sandbox(&self, record: Record, change: Change) -> Result<Changed> {
+    fn ask_as_sandbox(&self, record: Record, change: Change) -> Result<Found> {
         if change == Change::Archive {
             refuse!(
                 "only a daemon or a person's shell can archive {}; run this outside Codex's sandbox, with `codex-waked` running",
@@ -92,17 +85,16 @@ impl<'a> Owner<'a> {
         self.ask(&Inbox::drop_folder(self.context)?, record, change)
     }
 
-    fn ask(&self, inbox: &Inbox, expected: Record, change: Change) -> Result<Changed> {
+    fn ask(&self, inbox: &Inbox, expected: Record, change: Change) -> Result<Found> {
         let action = match change {
             Change::Cancel => Action::Cancel(expected.id.clone()),
             Change::Archive => Action::Archive(expected.id.clone()),
         };
         Ok(match inbox.ask(self.context, action)? {
-            Answer::Waiting(path) => Changed { record: expected, waits_in: Some(path) },
-            Answer::Taken | Answer::Occupied => Changed {
-                record: listing::find(self.context, &expected.id)?.record,
-                waits_in: None,
-            },
+            Answer::Waiting(path) => Found { record: expected, waits_in: Some(path) },
+            Answer::Taken | Answer::Occupied => {
+                Found { record: listing::find(self.context, &expected.id)?.record, waits_in: None }
+            }
         })
     }
 }

@@ -4,11 +4,10 @@ use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use ipc::Ticket;
 use ipc::turns::{Rest, TurnReport, TurnWatch};
-use nix::poll::PollFd;
 use observers::paths::Paths;
 use observers::{Observer, Reports};
 use serde::Deserialize;
@@ -138,12 +137,8 @@ impl Observer for Turns {
         self.tasks.remove(&ticket);
     }
 
-    fn sources(&self) -> Vec<PollFd<'_>> {
-        self.paths.sources()
-    }
-
-    fn deadline(&self) -> Option<Instant> {
-        self.paths.deadline()
+    fn paths(&self) -> Option<&Paths> {
+        Some(&self.paths)
     }
 
     fn observe(&mut self, ready: &[bool]) -> io::Result<Reports<TurnReport>> {

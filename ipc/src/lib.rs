@@ -2,7 +2,7 @@
 //!
 //! Each link is a `SOCK_SEQPACKET` pair, which keeps frames apart and cannot be re-aimed. The
 //! socket picks the decoder: no frame states its sender's role, and workers name tickets, never
-//! wakes or spool paths.
+//! spool paths. Only the notifier names a wake, and that is its own notice's.
 
 mod channel;
 pub mod chore;

@@ -5,11 +5,10 @@ use std::collections::HashMap;
 use std::fs::{File, TryLockError};
 use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::MetadataExt;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use ipc::Ticket;
 use ipc::content::{ContentReport, ContentWatch, Sought};
-use nix::poll::PollFd;
 use spool::job::JobResult;
 use spool::limits::LINE_BYTES;
 use spool::text::shown;
@@ -196,12 +195,8 @@ impl Observer for Content {
         self.tasks.remove(&ticket);
     }
 
-    fn sources(&self) -> Vec<PollFd<'_>> {
-        self.paths.sources()
-    }
-
-    fn deadline(&self) -> Option<Instant> {
-        self.paths.deadline()
+    fn paths(&self) -> Option<&Paths> {
+        Some(&self.paths)
     }
 
     fn observe(&mut self, ready: &[bool]) -> io::Result<Reports<ContentReport>> {

@@ -2,11 +2,9 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::time::Instant;
 
 use ipc::Ticket;
 use ipc::files::{FileWatch, FilesReport};
-use nix::poll::PollFd;
 
 use crate::paths::Paths;
 use crate::{Observer, Reports};
@@ -49,12 +47,8 @@ impl Observer for Files {
         self.watches.remove(&ticket);
     }
 
-    fn sources(&self) -> Vec<PollFd<'_>> {
-        self.paths.sources()
-    }
-
-    fn deadline(&self) -> Option<Instant> {
-        None
+    fn paths(&self) -> Option<&Paths> {
+        Some(&self.paths)
     }
 
     fn observe(&mut self, ready: &[bool]) -> io::Result<Reports<FilesReport>> {

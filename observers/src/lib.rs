@@ -1,5 +1,5 @@
-//! Workers that wait for a condition and report it. Each runs in its own confined process, knows
-//! its tasks only by ticket, and can do nothing but tell the broker.
+//! Workers that wait for a condition and report it. Each runs in its own confined process, and
+//! knows its tasks only by ticket. Two also write: the notifier to its bus, and GitHub's to its hooks.
 
 pub mod content;
 pub mod dbus;

@@ -7,7 +7,6 @@ use std::time::Instant;
 
 use ipc::Ticket;
 use ipc::files::{PollReport, PolledWatch};
-use nix::poll::PollFd;
 
 use crate::Observer;
 use crate::serve::Reports;
@@ -53,10 +52,6 @@ impl Observer for Polled {
 
     fn stop(&mut self, ticket: Ticket) {
         self.tasks.remove(&ticket);
-    }
-
-    fn sources(&self) -> Vec<PollFd<'_>> {
-        Vec::new()
     }
 
     fn deadline(&self) -> Option<Instant> {

@@ -4,11 +4,9 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::time::Instant;
 
 use ipc::Ticket;
 use ipc::source::{Secret, Secrets};
-use nix::poll::PollFd;
 use spool::limits::FILE_BYTES;
 use spool::text::shown;
 
@@ -99,14 +97,6 @@ impl Observer for Helper {
     }
 
     fn stop(&mut self, _: Ticket) {}
-
-    fn sources(&self) -> Vec<PollFd<'_>> {
-        Vec::new()
-    }
-
-    fn deadline(&self) -> Option<Instant> {
-        None
-    }
 
     fn observe(&mut self, _: &[bool]) -> io::Result<Reports<Secrets>> {
         Ok(Vec::new())

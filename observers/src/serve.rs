@@ -8,6 +8,8 @@ use nix::poll::{PollFd, PollFlags, ppoll};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::paths::Paths;
+
 pub type Reports<Report> = Vec<(Ticket, Report)>;
 
 pub trait Observer {
@@ -17,9 +19,17 @@ pub trait Observer {
     /// `None` if there is nothing to report yet.
     fn start(&mut self, ticket: Ticket, task: Self::Task) -> Option<Self::Report>;
     fn stop(&mut self, ticket: Ticket);
+    /// For one that waits only for file events.
+    fn paths(&self) -> Option<&Paths> {
+        None
+    }
     /// What to wait on besides the broker.
-    fn sources(&self) -> Vec<PollFd<'_>>;
-    fn deadline(&self) -> Option<Instant>;
+    fn sources(&self) -> Vec<PollFd<'_>> {
+        self.paths().map(Paths::sources).unwrap_or_default()
+    }
+    fn deadline(&self) -> Option<Instant> {
+        self.paths()?.deadline()
+    }
     /// Called after every wait, with whether each of the sources is ready.
     fn observe(&mut self, ready: &[bool]) -> io::Result<Reports<Self::Report>>;
 }

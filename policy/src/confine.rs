@@ -25,12 +25,6 @@ pub enum Error {
     Seccomp(#[from] seccompiler::Error),
 }
 
-#[derive(Clone, Copy, Debug)]
-pub struct Confinement {
-    /// `None` on a kernel without Landlock, where seccomp alone keeps the roles apart.
-    pub landlock_abi: Option<u8>,
-}
-
 /// The first thing that a child of the keeper does: it keeps no stray descriptor, and does not
 /// outlive its parent.
 pub fn begin(name: &str) -> Result<(), Error> {
@@ -49,8 +43,9 @@ pub fn shed_descriptors() -> Result<(), Error> {
     Ok(descriptors::close_inherited()?)
 }
 
-/// Applies the role's profile for good. The process must have one thread.
-pub fn confine(role: Role, surroundings: &Surroundings) -> Result<Confinement, Error> {
+/// Applies the role's profile for good. The process must have one thread. Returns the Landlock ABI, or
+/// `None` on a kernel without it, where seccomp alone keeps the roles apart.
+pub fn confine(role: Role, surroundings: &Surroundings) -> Result<Option<u8>, Error> {
     prctl::set_no_new_privs()?;
     // Only a privileged process can shrink this set. `no_new_privs` makes it moot for the others.
     if caps::has_cap(None, CapSet::Effective, caps::Capability::CAP_SETPCAP)? {
@@ -65,5 +60,5 @@ pub fn confine(role: Role, surroundings: &Surroundings) -> Result<Confinement, E
     }
     let landlock_abi = files::restrict(role, surroundings)?;
     seccompiler::apply_filter(&filter::compile(role)?)?;
-    Ok(Confinement { landlock_abi })
+    Ok(landlock_abi)
 }

@@ -15,8 +15,6 @@ pub mod sources;
 mod table;
 pub mod verify;
 
-pub use confine::{
-    Confinement, Error, NAME_PREFIX, begin, confine, name_process, shed_descriptors,
-};
+pub use confine::{Error, NAME_PREFIX, begin, confine, name_process, shed_descriptors};
 pub use files::Surroundings;
 pub use table::{Access, Args, Call, PathRule, Place, Ports, Profile, Role, Side};

@@ -90,7 +90,6 @@ const READ_FILES: &[Call] = calls! {
 
 #[rustfmt::skip]
 const INOTIFY: &[Call] = calls! {
-    SYS_inotify_init1,     Any, "file events";
     SYS_inotify_add_watch, Any, "file events";
     SYS_inotify_rm_watch,  Any, "file events";
     SYS_read,              Any, "file events";
@@ -160,6 +159,8 @@ pub static KEEPER: Profile = Profile {
     calls: &[EVERY_ROLE, SPAWN, LAUNCH, CONNECT, calls! {
         SYS_socket, Unix(SOCK_SEQPACKET), "asking systemd's unit for a headless Codex";
         SYS_setpgid, OneOf(0, &[0]), "the helper that runs `gh` leads a group, which ends with it";
+        SYS_inotify_init1, Any, "an observer, before it confines itself, sets up its waiting";
+        SYS_epoll_create1, Any, "an observer, before it confines itself, sets up its waiting";
         SYS_flock, Any, "a dispatcher, before it confines itself, takes a lease on our own app-server";
         #[cfg(target_arch = "x86_64")]
         SYS_mkdir, Any, "and makes the folders of Codex's that a rule is about to name";
@@ -222,6 +223,7 @@ pub static BROKER: Profile = Profile {
         SYS_symlinkat,       Any,                    "notes for the drop folders that it finds";
         SYS_utimensat,       Any,                    "the same";
         SYS_geteuid,         Any,                    "the folder of notes must be ours";
+        SYS_inotify_init1,   Any,                    "file events";
         SYS_timerfd_create,  Any,                    "deadlines";
         SYS_timerfd_settime, Any,                    "deadlines";
         SYS_clock_nanosleep, Any,                    "waiting for a root's lock";
@@ -266,7 +268,6 @@ pub static PROC: Profile = Profile {
     ports: Ports::None,
     calls: &[EVERY_ROLE, STAT, READ_FILES, calls! {
         SYS_pidfd_open,    Any, "a handle that becomes readable when a process exits";
-        SYS_epoll_create1, Any, "waiting on many of those";
         SYS_epoll_ctl,     Any, "waiting on many of those";
         #[cfg(target_arch = "x86_64")]
         SYS_epoll_wait,    Any, "waiting on many of those";

@@ -8,27 +8,41 @@ use serde::{Serialize, Serializer};
 
 use crate::profiles;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
-    Keeper,
-    NetworkLauncher,
-    Broker,
-    Files,
-    Poll,
-    Proc,
-    Content,
-    Turns,
-    Codex,
-    Pane,
-    Dbus,
-    Secret,
-    Gh,
-    Mailbox,
-    Notifier,
-    Http,
-    Github,
-    Webhook,
-    Openclaw,
+macro_rules! roles {
+    ($($role:ident => $profile:ident,)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Role { $($role,)* }
+
+        impl Role {
+            pub const ALL: [Self; [$(Role::$role,)*].len()] = [$(Self::$role,)*];
+
+            pub fn profile(self) -> &'static Profile {
+                match self { $(Self::$role => &profiles::$profile,)* }
+            }
+        }
+    };
+}
+
+roles! {
+    Keeper => KEEPER,
+    NetworkLauncher => NETWORK_LAUNCHER,
+    Broker => BROKER,
+    Files => FILES,
+    Poll => POLL,
+    Proc => PROC,
+    Content => CONTENT,
+    Turns => TURNS,
+    Codex => CODEX,
+    Pane => PANE,
+    Dbus => DBUS,
+    Secret => SECRET,
+    Gh => GH,
+    Mailbox => MAILBOX,
+    Notifier => NOTIFIER,
+    Http => HTTP,
+    Github => GITHUB,
+    Webhook => WEBHOOK,
+    Openclaw => OPENCLAW,
 }
 
 /// No process is on both sides: one has Unix sockets, the other the network.
@@ -39,52 +53,6 @@ pub enum Side {
 }
 
 impl Role {
-    pub const ALL: [Self; 19] = [
-        Self::Keeper,
-        Self::NetworkLauncher,
-        Self::Broker,
-        Self::Files,
-        Self::Poll,
-        Self::Proc,
-        Self::Content,
-        Self::Turns,
-        Self::Codex,
-        Self::Pane,
-        Self::Dbus,
-        Self::Secret,
-        Self::Gh,
-        Self::Mailbox,
-        Self::Notifier,
-        Self::Http,
-        Self::Github,
-        Self::Webhook,
-        Self::Openclaw,
-    ];
-
-    pub fn profile(self) -> &'static Profile {
-        match self {
-            Self::Keeper => &profiles::KEEPER,
-            Self::NetworkLauncher => &profiles::NETWORK_LAUNCHER,
-            Self::Broker => &profiles::BROKER,
-            Self::Files => &profiles::FILES,
-            Self::Poll => &profiles::POLL,
-            Self::Proc => &profiles::PROC,
-            Self::Content => &profiles::CONTENT,
-            Self::Turns => &profiles::TURNS,
-            Self::Codex => &profiles::CODEX,
-            Self::Pane => &profiles::PANE,
-            Self::Dbus => &profiles::DBUS,
-            Self::Secret => &profiles::SECRET,
-            Self::Gh => &profiles::GH,
-            Self::Mailbox => &profiles::MAILBOX,
-            Self::Notifier => &profiles::NOTIFIER,
-            Self::Http => &profiles::HTTP,
-            Self::Github => &profiles::GITHUB,
-            Self::Webhook => &profiles::WEBHOOK,
-            Self::Openclaw => &profiles::OPENCLAW,
-        }
-    }
-
     pub fn named(name: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|role| role.profile().name == name)
     }

@@ -28,11 +28,8 @@ fn a_view_that_opens_between_the_paste_and_its_enter_gets_no_key() {
     Lab::test(|lab| {
         let (_daemon, tui) = (lab.daemon_with(&["--ack-timeout", "1"]), lab.embedded_tui());
         let (thread, wake) = arm(lab, &tui);
-        std::fs::write(
-            lab.path("wait"),
-            "while tmux display -pt %0 '#{cursor_flag}' | grep -q 1; do :; done",
-        )
-        .unwrap();
+        let wait = "until tmux capture-pane -pt %0 | grep -q 'T R A N S'; do :; done";
+        std::fs::write(lab.path("wait"), wait).unwrap();
         let opens = format!(
             "set -ag @pastes x ; send-keys -t %0 C-t ; run 'sh {}'",
             lab.path("wait").display()
@@ -42,7 +39,7 @@ fn a_view_that_opens_between_the_paste_and_its_enter_gets_no_key() {
         fire(lab);
 
         wake.assert_arrives_once(&thread, Route::Queue);
-        assert_eq!(tui.display("#{@pastes} #{cursor_flag}"), "x 0");
+        assert_eq!(tui.display("#{@pastes}"), "x");
     });
 }
 

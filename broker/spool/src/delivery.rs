@@ -38,35 +38,26 @@ pub enum Route {
     Gateway,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Phase {
-    /// Codex does not have our text.
-    #[default]
-    Waiting,
-    /// An attempt is committed; Codex may have our text.
-    Uncertain,
-    /// Codex acknowledged our text. It is never sent again.
-    Sent,
-    /// Our text entered a turn.
-    Entered,
-    /// Our text is out of Codex's queue and entered no turn.
-    Withdrawn,
+crate::words! {
+    #[derive(Default)]
+    Phase {
+        /// Codex does not have our text.
+        #[default]
+        Waiting = "waiting",
+        /// An attempt is committed; Codex may have our text.
+        Uncertain = "uncertain",
+        /// Codex acknowledged our text. It is never sent again.
+        Sent = "sent",
+        /// Our text entered a turn.
+        Entered = "entered",
+        /// Our text is out of Codex's queue and entered no turn.
+        Withdrawn = "withdrawn",
+    }
 }
 
 impl Phase {
     pub fn is_in_flight(self) -> bool {
         matches!(self, Self::Uncertain | Self::Sent)
-    }
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Waiting => "waiting",
-            Self::Uncertain => "uncertain",
-            Self::Sent => "sent",
-            Self::Entered => "entered",
-            Self::Withdrawn => "withdrawn",
-        }
     }
 }
 

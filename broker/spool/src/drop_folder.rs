@@ -80,10 +80,6 @@ impl Notes {
         Ok(Self(dir))
     }
 
-    pub fn dir(&self) -> &Dir {
-        &self.0
-    }
-
     /// Makes or touches the note for `dir`; a running broker sees either.
     pub fn announce(&self, dir: &Path) -> Result<()> {
         let name = &*Self::name(dir);

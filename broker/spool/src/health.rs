@@ -32,20 +32,10 @@ pub struct Health {
     pub last_error: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Source {
-    #[serde(rename = "codex-waked")]
-    Daemon,
-    #[serde(rename = "supervisor")]
-    Supervisor,
-}
-
-impl Source {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Daemon => "codex-waked",
-            Self::Supervisor => "supervisor",
-        }
+crate::words! {
+    Source {
+        Daemon = "codex-waked",
+        Supervisor = "supervisor",
     }
 }
 
@@ -64,19 +54,10 @@ impl Health {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Mode {
-    Loop,
-    Once,
-}
-
-impl Mode {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Loop => "loop",
-            Self::Once => "once",
-        }
+crate::words! {
+    Mode {
+        Loop = "loop",
+        Once = "once",
     }
 }
 

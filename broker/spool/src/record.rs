@@ -1,7 +1,6 @@
 //! The wake record.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -88,17 +87,17 @@ fn is_zero(number: &u64) -> bool {
     *number == 0
 }
 
-/// In the order of a wake's life: every move goes to a later status.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Status {
-    Pending,
-    Firing,
-    Cancelled,
-    Expired,
-    Failed,
-    Submitted,
-    Archived,
+crate::words! {
+    /// In the order of a wake's life: every move goes to a later status.
+    Status {
+        Pending = "pending",
+        Firing = "firing",
+        Cancelled = "cancelled",
+        Expired = "expired",
+        Failed = "failed",
+        Submitted = "submitted",
+        Archived = "archived",
+    }
 }
 
 impl Status {
@@ -120,29 +119,11 @@ impl Status {
         !self.is_active() && self != Self::Archived
     }
 
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Pending => "pending",
-            Self::Firing => "firing",
-            Self::Cancelled => "cancelled",
-            Self::Expired => "expired",
-            Self::Failed => "failed",
-            Self::Submitted => "submitted",
-            Self::Archived => "archived",
-        }
-    }
-
     pub fn folder(self) -> &'static str {
         match self {
             Self::Archived => "archive",
-            other => other.name(),
+            other => other.word(),
         }
-    }
-}
-
-impl fmt::Display for Status {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name())
     }
 }
 

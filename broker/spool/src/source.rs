@@ -42,13 +42,13 @@ pub enum Definition {
     GithubWebhook(Listener),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Kind {
-    SystemdUnit,
-    HttpJson,
-    GithubCi,
-    GithubWebhook,
+crate::words! {
+    Kind {
+        SystemdUnit = "systemd-unit",
+        HttpJson = "http-json",
+        GithubCi = "github-ci",
+        GithubWebhook = "github-webhook",
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -263,17 +263,5 @@ impl Source {
 impl Kind {
     pub fn configure_command(self, name: &SourceName) -> String {
         format!("codex-wake {self} source configure --source {name}")
-    }
-}
-
-/// The name of its command.
-impl fmt::Display for Kind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::SystemdUnit => "systemd-unit",
-            Self::HttpJson => "http-json",
-            Self::GithubCi => "github-ci",
-            Self::GithubWebhook => "github-webhook",
-        })
     }
 }

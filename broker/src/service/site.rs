@@ -41,7 +41,7 @@ pub struct Site {
     /// While a scan is being taken up: every wake with a file outside `pending/`. The others need
     /// not be looked for in six more folders.
     pub not_just_pending: Option<HashSet<WakeId>>,
-    /// How many of those came through a drop folder and are active.
+    /// How many wakes came through a drop folder and are active.
     pub sandbox_wakes: usize,
     /// How many more are in the spool, with a [`super::Job::Admit`] on the agenda.
     pub unseen_sandbox_wakes: usize,

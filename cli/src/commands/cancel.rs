@@ -6,9 +6,9 @@ use spool::{Recipient, Record, Status, WakeId};
 
 use crate::context::{Context, calling_thread, require_person};
 use crate::error::{Result, refuse};
-use crate::listing;
+use crate::listing::{self, Found};
 use crate::output::Output;
-use crate::owner::{Change, Changed, Owner};
+use crate::owner::{Change, Owner};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -45,7 +45,7 @@ pub fn run(context: &Context, args: &Args) -> Result<Output> {
 
 /// A schedule takes its undelivered tick with it.
 pub fn one(context: &Context, owner: &mut Owner, id: &WakeId) -> Result<Cancelled> {
-    let Changed { record, waits_in } = owner.change(id, Change::Cancel)?;
+    let Found { record, waits_in } = owner.change(id, Change::Cancel)?;
     if record.status != Status::Cancelled {
         refuse!("{id} is {}, too late to be cancelled; see `codex-wake show {id}`", record.status);
     }

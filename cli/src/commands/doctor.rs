@@ -101,7 +101,7 @@ pub fn doctor(context: &Context, args: &Args) -> Result<Output> {
         .into_iter()
         .filter(|it| *it != Trust::NotInstalled)
         .min_by_key(|it| *it != Trust::Trusted);
-    let trust = trust.unwrap_or(Trust::NotInstalled).name();
+    let trust = trust.unwrap_or(Trust::NotInstalled).word();
     let names = [PROGRAM, DAEMON_PROGRAM, HOOK_PROGRAM, "codex", "tmux"];
     let commands = names.map(|name| {
         (name.replace('-', "_"), on_path(name).map(|it| shown(&it)).unwrap_or_default())

@@ -135,7 +135,7 @@ impl<'a> HookFile<'a> {
             } else {
                 "missing"
             }),
-            trust: it.trust.name(),
+            trust: it.trust.word(),
         }
     }
 }

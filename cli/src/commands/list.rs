@@ -84,7 +84,7 @@ fn once(context: &Context, others: &[Context], args: &Args) -> Result<Output> {
         let [a, b, c] = match is_for_person {
             true => [rows::state(&it), rows::time_left(&it, now), rows::waits_for(&it)],
             false => {
-                [it.status.name(), it.predicate.label("type"), &it.next_attempt_at.to_string()]
+                [it.status.word(), it.predicate.label("type"), &it.next_attempt_at.to_string()]
                     .map(str::to_owned)
             }
         };

@@ -119,7 +119,7 @@ impl<'a> Report<'a> {
             monitor_ready: is_ready,
             monitor_source: match monitor.health.as_ref().filter(|_| is_ready).map(|it| it.source) {
                 Some(Source::Daemon) if is_in_unit => "repo_service",
-                source => source.map_or("", Source::name),
+                source => source.map_or("", Source::word),
             },
             service: Service {
                 status: service.status(),
@@ -131,8 +131,8 @@ impl<'a> Report<'a> {
                 path,
                 recent: health.is_some() && context.holder().is_some_and(Holder::serves),
                 persistent: mode == Some(Mode::Loop),
-                source: health.as_ref().map_or("", |it| it.source.name()),
-                mode: mode.map_or("", Mode::name),
+                source: health.as_ref().map_or("", |it| it.source.word()),
+                mode: mode.map_or("", Mode::word),
                 checked_at: health.as_ref().map(|it| it.checked_at.to_string()).unwrap_or_default(),
                 pid: health.map(|it| it.pid),
             },

@@ -89,7 +89,7 @@ enum Statuses {
 pub fn run(args: &Args) -> Output {
     let names = |wanted: fn(Status) -> bool| {
         let mut names: Vec<_> =
-            Status::ALL.into_iter().filter(|it| wanted(*it)).map(Status::name).collect();
+            Status::ALL.into_iter().filter(|it| wanted(*it)).map(Status::word).collect();
         names.sort_unstable();
         names
     };
@@ -106,7 +106,7 @@ pub fn run(args: &Args) -> Output {
             Statuses::Apart { active_statuses, terminal_statuses, archived_status }
         } else {
             Statuses::Together {
-                statuses: [active_statuses, terminal_statuses, vec![archived_status.name()]]
+                statuses: [active_statuses, terminal_statuses, vec![archived_status.word()]]
                     .concat(),
             }
         },

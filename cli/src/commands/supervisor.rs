@@ -234,8 +234,8 @@ fn status(supervisor: &Supervisor, as_json: bool) -> Output {
             } else {
                 health.as_ref().map_or("missing", |_| "stale")
             },
-            health_source: health.as_ref().map_or("", |it| it.source.name()),
-            health_mode: health.as_ref().map(|it| it.mode).map_or("", Mode::name),
+            health_source: health.as_ref().map_or("", |it| it.source.word()),
+            health_mode: health.as_ref().map(|it| it.mode).map_or("", Mode::word),
             health_checked_at: health.map(|it| it.checked_at.to_string()).unwrap_or_default(),
             remediation,
         }

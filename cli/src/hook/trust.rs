@@ -40,13 +40,14 @@ impl Handler {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Trust {
-    NotInstalled,
-    Trusted,
-    Untrusted,
-    Modified,
-    Disabled,
+spool::words! {
+    Trust {
+        NotInstalled = "not_installed",
+        Trusted = "trusted",
+        Untrusted = "untrusted",
+        Modified = "modified",
+        Disabled = "disabled",
+    }
 }
 
 impl Trust {
@@ -60,16 +61,6 @@ impl Trust {
             Some(hash) if hash == handler.hash() => Self::Trusted,
             Some(_) => Self::Modified,
             None => Self::Untrusted,
-        }
-    }
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::NotInstalled => "not_installed",
-            Self::Trusted => "trusted",
-            Self::Untrusted => "untrusted",
-            Self::Modified => "modified",
-            Self::Disabled => "disabled",
         }
     }
 

@@ -31,19 +31,13 @@ const OVERDUE: Duration = Duration::from_secs(60);
 const STUCK: Duration = Duration::from_secs(3600);
 const MOST_PROBLEMS: usize = 20;
 
-/// From best to worst.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Level {
-    NotNeeded,
-    Ready,
-    Warning,
-    Blocked,
-}
-
-impl std::fmt::Display for Level {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.pad(json!(self).as_str().unwrap_or_default())
+spool::words! {
+    /// From best to worst.
+    Level {
+        NotNeeded = "not_needed",
+        Ready = "ready",
+        Warning = "warning",
+        Blocked = "blocked",
     }
 }
 

@@ -59,9 +59,9 @@ fn a_record_keeps_its_first_event_and_no_more_than_two_hundred() {
 #[test]
 fn more_drop_folders_than_are_watched_and_more_folders_than_are_swept_stop_no_wake() {
     let world = World::new();
-    world.ok("mkdir many; cd many; seq 20001 | xargs mkdir");
+    world.ok("mount -t tmpfs none $REPO; mkdir $REPO/many; cd $REPO/many; seq 20001 | xargs mkdir");
     let _daemon = world.daemon_by(CAPPED_DAEMON);
-    world.ok("for folder in $(seq 257); do cd $REPO/many/$folder; sandboxed_in $PWD codex-wake file / -- go >/dev/null; done");
+    world.ok("for folder in $(seq 257); do cd $REPO/many/$folder; sandboxed_in $PWD codex-wake file / -- go & [ $((folder % 32)) != 0 ] || wait; done; wait");
     wait_until("all have fired", || world.ok("ls .codex/wake/firing | wc -l") == "257\n");
 }
 

@@ -2,12 +2,11 @@
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 use std::{fs, io};
 
 use ipc::Ticket;
 use ipc::turns::Limited;
-use nix::poll::PollFd;
 use observers::paths::Paths;
 use observers::{Observer, Reports};
 use spool::Places;
@@ -99,12 +98,8 @@ impl Observer for Watch {
         (self.task, self.folders) = (None, Vec::new());
     }
 
-    fn sources(&self) -> Vec<PollFd<'_>> {
-        self.paths.sources()
-    }
-
-    fn deadline(&self) -> Option<Instant> {
-        self.paths.deadline()
+    fn paths(&self) -> Option<&Paths> {
+        Some(&self.paths)
     }
 
     fn observe(&mut self, ready: &[bool]) -> io::Result<Reports<Limited>> {

@@ -10,11 +10,11 @@ use ipc::Ticket;
 use ipc::mail::{NoticeReport, NoticeTask, NoticeWork};
 use mailbox::notices::{Interest, Outlook};
 use mailbox::{Access, Store};
-use nix::poll::PollFd;
 use spool::text::note;
 use spool::{MessageId, ThreadId, WakeId};
 
 use super::{Bell, RETRY};
+use crate::paths::Paths;
 use crate::{Observer, Reports};
 
 const REST: Duration = Duration::from_secs(1);
@@ -99,12 +99,8 @@ impl Observer for Notifier {
         }
     }
 
-    fn sources(&self) -> Vec<PollFd<'_>> {
-        self.bell.paths.sources()
-    }
-
-    fn deadline(&self) -> Option<Instant> {
-        self.bell.paths.deadline()
+    fn paths(&self) -> Option<&Paths> {
+        Some(&self.bell.paths)
     }
 
     fn observe(&mut self, ready: &[bool]) -> io::Result<Reports<NoticeReport>> {

@@ -3,17 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use ipc::Ticket;
 use ipc::mail::{ReceiptReport, ReceiptTask};
 use mailbox::authority::{Authority, Mark};
 use mailbox::{Access, Store};
-use nix::poll::PollFd;
 use spool::MessageId;
 use spool::text::note;
 
 use super::{Bell, RETRY};
+use crate::paths::Paths;
 use crate::{Observer, Reports};
 
 pub struct Receipts {
@@ -105,12 +105,8 @@ impl Observer for Receipts {
         }
     }
 
-    fn sources(&self) -> Vec<PollFd<'_>> {
-        self.bell.paths.sources()
-    }
-
-    fn deadline(&self) -> Option<Instant> {
-        self.bell.paths.deadline()
+    fn paths(&self) -> Option<&Paths> {
+        Some(&self.bell.paths)
     }
 
     fn observe(&mut self, ready: &[bool]) -> io::Result<Reports<ReceiptReport>> {

@@ -29,7 +29,7 @@ pub static SECRET: Profile = Profile {
     side: Side::Local,
     launches: false,
     ports: Ports::None,
-    calls: &[EVERY_ROLE, STAT, READ_FILES],
+    calls: &[EVERY_ROLE, READ_FILES],
     paths: &[path(Read, Place::Secrets, "all that it is for")],
 };
 

@@ -13,7 +13,7 @@ const WEEK: u64 = 7 * DAY;
 pub fn state(record: &Record) -> String {
     match record.status {
         status if status.is_active() && !record.holds.is_empty() => "held".to_owned(),
-        Status::Firing => format!("firing ({})", record.phase().name()),
+        Status::Firing => format!("firing ({})", record.phase().word()),
         status => status.to_string(),
     }
 }

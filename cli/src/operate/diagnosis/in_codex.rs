@@ -16,7 +16,7 @@ impl Diagnosis<'_> {
         let scopes = [("project", &self.project_hook), ("user", &self.user_hook)];
         let installed: Vec<_> =
             scopes.into_iter().filter(|(_, it)| it.trust != Trust::NotInstalled).collect();
-        let trust = |it: &Installation| json!({"path": shown(&it.path), "trust": it.trust.name()});
+        let trust = |it: &Installation| json!({"path": shown(&it.path), "trust": it.trust.word()});
         let details = json!({
             "installed_scopes": Vec::from_iter(installed.iter().map(|it| it.0)),
             "duplicate_installed": installed.len() > 1,
