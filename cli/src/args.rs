@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::error::ErrorKind;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::arming::Flagged;
 use crate::commands::combine::{Jobs, Mode};
@@ -25,12 +25,12 @@ use crate::{arming, job};
 /// Durable wakes for coding agents: arm one, end the turn, and be resumed when it happens
 #[derive(Parser)]
 #[command(name = PROGRAM, version, infer_long_args = true)]
-pub struct Cli {
+struct Cli<Of: Subcommand = Command> {
     /// The spool [default: the nearest monitored .codex/wake at or above here, else ./.codex/wake]
     #[arg(long, global = true, value_name = "PATH")]
     wake_root: Option<PathBuf>,
     #[command(subcommand)]
-    command: Command,
+    command: Of,
 }
 
 #[derive(Subcommand)]
@@ -38,21 +38,8 @@ pub struct Cli {
 enum Command {
     /// Install the hook and the supervisor, and have this repository served
     Setup(setup::Args),
-    /// Wake after a duration, such as 45m, "1h 30m" or 1.5h
-    #[command(override_usage = "codex-wake after [OPTIONS] <DURATION> -- <PROMPT>...")]
-    After(arming::Args),
-    /// Wake at a time with a zone, such as 2030-05-18T17:30:00-05:00
-    #[command(override_usage = "codex-wake at [OPTIONS] <TIMESTAMP> -- <PROMPT>...")]
-    At(arming::Args),
-    /// Wake when a path exists
-    #[command(override_usage = "codex-wake file [OPTIONS] <PATH> -- <PROMPT>...")]
-    File(arming::Args),
-    /// Wake when a path appears, or its size or modification time changes
-    #[command(override_usage = "codex-wake changed [OPTIONS] <PATH> -- <PROMPT>...")]
-    Changed(arming::Args),
-    /// Wake when a process exits
-    #[command(override_usage = "codex-wake pid [OPTIONS] <PID> -- <PROMPT>...")]
-    Pid(arming::Args),
+    #[command(flatten)]
+    Simple(Simple),
     /// Wake when one of your own processes exits, and never take another for it
     #[command(override_usage = "codex-wake process-exit [OPTIONS] <PID> -- <PROMPT>...")]
     ProcessExit(arming::Args),
@@ -156,6 +143,26 @@ enum Command {
     },
 }
 
+#[derive(Subcommand)]
+#[command(defer = true)]
+enum Simple {
+    /// Wake after a duration, such as 45m, "1h 30m" or 1.5h
+    #[command(override_usage = "codex-wake after [OPTIONS] <DURATION> -- <PROMPT>...")]
+    After(arming::Args),
+    /// Wake at a time with a zone, such as 2030-05-18T17:30:00-05:00
+    #[command(override_usage = "codex-wake at [OPTIONS] <TIMESTAMP> -- <PROMPT>...")]
+    At(arming::Args),
+    /// Wake when a path exists
+    #[command(override_usage = "codex-wake file [OPTIONS] <PATH> -- <PROMPT>...")]
+    File(arming::Args),
+    /// Wake when a path appears, or its size or modification time changes
+    #[command(override_usage = "codex-wake changed [OPTIONS] <PATH> -- <PROMPT>...")]
+    Changed(arming::Args),
+    /// Wake when a process exits
+    #[command(override_usage = "codex-wake pid [OPTIONS] <PID> -- <PROMPT>...")]
+    Pid(arming::Args),
+}
+
 // Only as a field are a command's subcommands left unbuilt until it is chosen.
 #[derive(clap::Args)]
 struct Group<Of: Subcommand> {
@@ -163,8 +170,19 @@ struct Group<Of: Subcommand> {
     command: Of,
 }
 
+/// For the man pages, the completions and the reference.
+pub fn command() -> clap::Command {
+    <Cli>::command()
+}
+
 pub fn main() -> ExitCode {
-    let cli = Cli::try_parse_from(with_offsets_joined(env::args_os())).map_err(|error| {
+    let args = with_offsets_joined(env::args_os());
+    // Describing every command to clap takes a twentieth of an arming's time.
+    let simple = args.get(1).and_then(|it| it.to_str()).filter(|it| Simple::has_subcommand(it));
+    let simple = simple.and_then(|_| Cli::<Simple>::try_parse_from(&args).ok());
+    let simple =
+        simple.map(|it| Cli { wake_root: it.wake_root, command: Command::Simple(it.command) });
+    let cli = simple.map_or_else(|| Cli::try_parse_from(&args), Ok).map_err(|error| {
         // A bad value is a refusal like any other, and gets one line.
         if error.kind() != ErrorKind::ValueValidation {
             error.exit();
@@ -213,11 +231,15 @@ fn execute(cli: Cli) -> Result<Output> {
         })
     };
     match cli.command {
-        Command::After(args) => arming::run(context, "after", args, after::condition),
-        Command::At(args) => arming::run(context, "at", args, at::condition),
-        Command::File(args) => arming::run(context, "file", args, file::exists),
-        Command::Changed(args) => arming::run(context, "changed", args, file::changed),
-        Command::Pid(args) => arming::run(context, "pid", args, pid::condition),
+        Command::Simple(Simple::After(args)) => {
+            arming::run(context, "after", args, after::condition)
+        }
+        Command::Simple(Simple::At(args)) => arming::run(context, "at", args, at::condition),
+        Command::Simple(Simple::File(args)) => arming::run(context, "file", args, file::exists),
+        Command::Simple(Simple::Changed(args)) => {
+            arming::run(context, "changed", args, file::changed)
+        }
+        Command::Simple(Simple::Pid(args)) => arming::run(context, "pid", args, pid::condition),
         Command::ProcessExit(args) => arming::run(context, "process-exit", args, pid::exact),
         Command::Filesystem(Group { command }) => {
             let (event, args) = command.split();

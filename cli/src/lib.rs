@@ -28,5 +28,5 @@ mod sources;
 pub mod timestamp;
 pub mod worker;
 
-pub use args::{Cli, main};
+pub use args::{command, main};
 pub use sessions::Selector;

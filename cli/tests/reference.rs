@@ -15,7 +15,7 @@ fn visible(command: &Command) -> impl Iterator<Item = &Command> {
 }
 
 /// Each command that can be run, with its full name.
-fn leaves<'a>(name: String, command: &'a Command) -> Vec<(String, &'a Command)> {
+fn leaves(name: String, command: &Command) -> Vec<(String, &Command)> {
     let below = visible(command).flat_map(|it| leaves(format!("{name} {}", it.get_name()), it));
     let own = (!command.is_subcommand_required_set()).then(|| (name.clone(), command));
     own.into_iter().chain(below).collect()
@@ -45,7 +45,7 @@ fn row(arg: &Arg) -> String {
 }
 
 fn page() -> String {
-    let mut programs = [codex_wake::Cli::command(), codex_wake::daemon::Args::command()];
+    let mut programs = [codex_wake::command(), codex_wake::daemon::Args::command()];
     programs.iter_mut().for_each(Command::build);
     let all = Vec::from_iter(programs.iter().flat_map(|it| leaves(it.get_name().to_owned(), it)));
     let mut uses = BTreeMap::<_, usize>::new();

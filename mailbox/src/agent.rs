@@ -91,6 +91,10 @@ impl Agent {
         &self.store
     }
 
+    pub fn into_store(self) -> Store {
+        self.store
+    }
+
     /// As it is within this transaction, so that a rotation or a revocation has no gap.
     pub(crate) fn me(&self, tx: &Tx) -> Result<Actor> {
         let me = tx.actor(self.actor.number)?;

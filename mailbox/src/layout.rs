@@ -47,7 +47,7 @@ pub fn worker_files(root: &Path) -> Vec<PathBuf> {
 }
 
 /// `None` if there is nothing there.
-fn checked(path: &Path, is_folder: bool) -> Result<Option<Metadata>> {
+pub(crate) fn checked(path: &Path, is_folder: bool) -> Result<Option<Metadata>> {
     let metadata = match path.symlink_metadata() {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
         metadata => metadata.map_err(Error::io("read", path))?,

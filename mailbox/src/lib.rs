@@ -1,6 +1,6 @@
 //! A bus: one SQLite store of the mail between enrolled Codex threads.
 //!
-//! A connection lasts for one operation. Readers take no write lock, so expiry is worked out when
+//! The lock on a bus lasts for one operation. Readers take no write lock, so expiry is worked out when
 //! a message is read. Whoever writes rings a bell, by closing a file, which a killed writer does too.
 #![forbid(unsafe_code)]
 
@@ -27,7 +27,7 @@ pub use operator::{Issued, Operator, Permissions, Settlement};
 pub use processing::{Acknowledged, Acknowledgement, Cancelled, Reading};
 pub use report::{Health, Summary};
 pub use sending::{Addressed, Draft, Sent};
-pub use store::{Access, Store};
+pub use store::{Access, Idle, Store};
 
 /// Of what a command prints, and of the files beside the store.
 pub const SCHEMA_VERSION: u32 = 1;

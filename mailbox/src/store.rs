@@ -1,6 +1,7 @@
 //! Opening a bus, and its transactions.
 
 use std::fs::File;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -50,9 +51,19 @@ pub struct Store {
     pub(crate) root: PathBuf,
     pub(crate) bus_id: String,
     time: Option<f64>,
+    inodes: Inodes,
     /// After `db`, so that it is released last.
     _lock: File,
 }
+
+/// A connection between two operations. It holds no lock, so it keeps no restore or recovery out.
+pub struct Idle {
+    db: Connection,
+    /// Of the files that it has open.
+    inodes: Inodes,
+}
+
+type Inodes = [Option<(u64, u64)>; STORE_FILES.len()];
 
 pub(crate) struct Tx<'a> {
     pub db: &'a Connection,
@@ -81,6 +92,8 @@ pub(crate) fn connect(path: &Path, access: Access) -> Result<Connection> {
     db.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
     db.set_db_config(DbConfig::SQLITE_DBCONFIG_TRUSTED_SCHEMA, false)?;
     db.busy_handler(Some(wait_for_writer))?;
+    // A send has about twenty.
+    db.set_prepared_statement_cache_capacity(64);
     if access != Access::Read {
         db.execute_batch(
             "PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON; PRAGMA wal_autocheckpoint = 0",
@@ -111,6 +124,17 @@ pub(crate) fn no_bus(root: &Path) -> String {
 impl Store {
     /// Without a `bus_id`, it may have any.
     pub fn open(root: &Path, bus_id: Option<&str>, access: Access) -> Result<Self> {
+        Self::reopen(root, bus_id, access, None)
+    }
+
+    /// With all the same checks. The connection, which must have had that access, is used if its
+    /// files are still the store's.
+    pub fn reopen(
+        root: &Path,
+        bus_id: Option<&str>,
+        access: Access,
+        idle: Option<Idle>,
+    ) -> Result<Self> {
         const NOT_MIGRATED: &str = "the Python tool wrote this bus, or its bell is gone; \
             stop that tool's workers and run `codex-wake a2a migrate`";
         require!(layout::check_folder(root)?, StoreUnavailable, "{}", no_bus(root));
@@ -119,8 +143,12 @@ impl Store {
         require!(layout::check_file(&root.join(BELL))?, UnsupportedMailboxSchema, "{NOT_MIGRATED}");
         let lock = layout::lock(root, access == Access::Alone)?;
         recovery::check_none_under_way(root)?;
-        STORE_FILES[1..].iter().try_for_each(|it| layout::check_file(&root.join(it)).map(drop))?;
-        let db = connect(&root.join(DATABASE), access)?;
+        let mut inodes = Inodes::default();
+        for (inode, name) in inodes.iter_mut().zip(STORE_FILES) {
+            *inode = layout::checked(&root.join(name), false)?.map(|it| (it.dev(), it.ino()));
+        }
+        let idle = idle.filter(|it| it.inodes == inodes && !inodes.contains(&None));
+        let db = idle.map_or_else(|| connect(&root.join(DATABASE), access), |it| Ok(it.db))?;
         let schema = schema_of(&db)?;
         require!(schema != 0, UnsupportedMailboxSchema, "{NOT_MIGRATED}");
         require!(
@@ -130,7 +158,18 @@ impl Store {
         );
         let settings = Tx::new(&db, 0.0)?.settings;
         settings.check_identity(root, bus_id)?;
-        Ok(Self { db, root: root.to_owned(), bus_id: settings.bus_id, time: None, _lock: lock })
+        Ok(Self {
+            db,
+            root: root.to_owned(),
+            bus_id: settings.bus_id,
+            time: None,
+            inodes,
+            _lock: lock,
+        })
+    }
+
+    pub fn idle(self) -> Idle {
+        Idle { db: self.db, inodes: self.inodes }
     }
 
     /// Acts as if it were that time, in Unix seconds.

@@ -28,10 +28,10 @@ fn a_view_that_opens_between_the_paste_and_its_enter_gets_no_key() {
     Lab::test(|lab| {
         let (_daemon, tui) = (lab.daemon_with(&["--ack-timeout", "1"]), lab.embedded_tui());
         let (thread, wake) = arm(lab, &tui);
-        let wait = "until tmux capture-pane -pt %0 | grep -q 'T R A N S'; do :; done";
+        let wait = "until tmux capture-pane -pt %0 | grep -q 'i-search'; do :; done";
         std::fs::write(lab.path("wait"), wait).unwrap();
         let opens = format!(
-            "set -ag @pastes x ; send-keys -t %0 C-t ; run 'sh {}'",
+            "set -ag @pastes x ; send-keys -t %0 C-r ; run 'sh {}'",
             lab.path("wait").display()
         );
         lab.tmux(&["set-hook", "-g", "after-paste-buffer", &opens]);

@@ -187,6 +187,28 @@ fn a_notice_arrives_once_whichever_process_is_killed_at_whichever_step() {
 }
 
 #[test]
+fn a_running_daemon_and_running_tools_neither_keep_a_recovery_out_nor_go_on_with_the_old_store() {
+    Lab::test(|lab| {
+        let (threads, _) = two_threads(lab);
+        let _daemon = lab.daemon();
+        let exchange = || {
+            lab.exchange_mail(
+                threads.each_ref(),
+                |it, tool, arguments| it.call_tool(tool, arguments),
+                |reply| reply(),
+            )
+        };
+        exchange();
+        let manual = include_str!("../../docs/upkeep.md")
+            .split("```")
+            .filter_map(|it| it.strip_prefix("sh\n"));
+        let delegate = format!("a2a delegate-receipts --thread {}", threads[0].id);
+        lab.sh(&String::from_iter(manual.chain([&*delegate])));
+        exchange();
+    });
+}
+
+#[test]
 fn the_mail_workers_are_refused_only_the_observers_writes() {
     Lab::test(|lab| {
         let (threads, _) = two_threads(lab);

@@ -190,7 +190,10 @@ fn under_the_installed_unit_a_unit_a_job_and_ci_reach_real_codex() {
         for words in ["build.service became failed", r#""state":"done""#, "/actions/runs/1"] {
             assert_has(&context, words);
         }
-        assert_has(&lab.sh("codex-wake setup --undo 2>&1"), "the secrets of sources stay in");
+        assert_has(
+            &lab.sh("codex-wake setup --undo 2>&1"),
+            "the secrets of sources and gateways stay in",
+        );
         assert!(std::net::TcpStream::connect(("127.0.0.1", 8820)).is_err());
     });
 }

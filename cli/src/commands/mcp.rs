@@ -3,6 +3,9 @@
 
 mod mail;
 
+use std::sync::Mutex;
+
+use rmcp::handler::server::router::tool::ToolRouter;
 use rmcp::handler::server::wrapper::Parameters;
 use rmcp::model::{Implementation, RequestMetaObject, ServerCapabilities, ServerConfig};
 use rmcp::{ServerHandler, ServiceExt, schemars, tool, tool_handler, tool_router};
@@ -22,9 +25,11 @@ struct Named {
     id: String,
 }
 
-#[derive(Clone)]
 struct Server {
     places: Places,
+    /// Making it derives every tool's schema.
+    tools: ToolRouter<Self>,
+    buses: Mutex<mail::IdleBuses>,
 }
 
 type Answer = Result<String, String>;
@@ -73,7 +78,7 @@ impl Server {
     }
 }
 
-#[tool_handler(router = (Self::tool_router() + Self::mail_tools()))]
+#[tool_handler(router = self.tools)]
 impl ServerHandler for Server {
     fn get_info(&self) -> ServerConfig {
         ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
@@ -83,7 +88,11 @@ impl ServerHandler for Server {
 }
 
 pub fn run(context: &Context) -> error::Result<Output> {
-    let server = Server { places: context.places.clone() };
+    let server = Server {
+        places: context.places.clone(),
+        tools: Server::tool_router() + Server::mail_tools(),
+        buses: Mutex::default(),
+    };
     tokio::runtime::Builder::new_current_thread().enable_time().build()?.block_on(async {
         server.serve(rmcp::transport::stdio()).await?.waiting().await?;
         Ok(Output::default())

@@ -175,7 +175,7 @@ fn the_export_covers_every_kind_of_wake_within_its_bounds() {
     assert!(world.ok("cat ~/few.json").len() <= 1024);
     assert_eq!(
         small["omitted_wakes"].as_u64().unwrap() + small["included_wakes"].as_u64().unwrap(),
-        25
+        listed.as_array().unwrap().len() as u64
     );
     assert_has(
         &world.refused("codex-wake support export --output .codex/wake/a"),

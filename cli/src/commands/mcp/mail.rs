@@ -1,10 +1,14 @@
 //! The mail tools. They use the capability of the thread that calls, and no other.
 
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::PoisonError;
+
 use dispatcher::rollout;
 use mailbox::identity::{Capability, Identity};
 use mailbox::{
-    Access, Acknowledgement, Addressed, Agent, Delivery, Draft, Folder, Kind, Message, Outcome,
-    Store,
+    Access, Acknowledgement, Addressed, Agent, Delivery, Draft, Folder, Idle, Kind, Message,
+    Outcome, Store,
 };
 use rmcp::handler::server::wrapper::Parameters;
 use rmcp::model::RequestMetaObject;
@@ -88,6 +92,9 @@ struct Acknowledging {
     bus: Option<String>,
 }
 
+/// Connecting takes as long as the rest of a call.
+pub type IdleBuses = HashMap<PathBuf, Idle>;
+
 struct Mailer<'a> {
     places: &'a Places,
     identity: Identity,
@@ -108,12 +115,17 @@ fn summary(message: &Message) -> String {
 }
 
 impl<'a> Mailer<'a> {
-    fn find(places: &'a Places, thread: Option<&str>, bus: Option<&str>) -> Result<Self> {
+    fn find(
+        places: &'a Places,
+        thread: Option<&str>,
+        bus: Option<&str>,
+        idle: &mut IdleBuses,
+    ) -> Result<Self> {
         let (identity, mut found, mut trouble) =
             (threads::caller(places, thread)?, Vec::new(), None);
         let bus = bus.map(str::trim).filter(|it| !it.is_empty());
         for root in buses::known(places) {
-            match Store::open(&root, None, Access::Write)
+            match Store::reopen(&root, None, Access::Write, idle.remove(&root))
                 .and_then(|it| Ok((it.actor_of(&identity)?, it)))
             {
                 Ok((Some(actor), store))
@@ -121,7 +133,7 @@ impl<'a> Mailer<'a> {
                 {
                     found.push((actor, store))
                 }
-                Ok(_) => {}
+                Ok((_, store)) => drop(idle.insert(root, store.idle())),
                 Err(fault) => trouble = Some(fault),
             }
         }
@@ -309,8 +321,12 @@ impl Server {
         act: impl FnOnce(&Mailer) -> Result<String>,
     ) -> Answer {
         let thread = meta.get("threadId").and_then(|it| it.as_str());
-        Mailer::find(&self.places, thread, bus.as_deref())
-            .and_then(|it| act(&it))
-            .map_err(|error| printable(&error.to_string()))
+        let idle = &mut *self.buses.lock().unwrap_or_else(PoisonError::into_inner);
+        let answer = Mailer::find(&self.places, thread, bus.as_deref(), idle).and_then(|mailer| {
+            let (answer, store) = (act(&mailer), mailer.agent.into_store());
+            idle.insert(store.root().to_owned(), store.idle());
+            answer
+        });
+        answer.map_err(|error| printable(&error.to_string()))
     }
 }
