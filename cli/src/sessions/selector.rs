@@ -42,7 +42,9 @@ impl Failure {
 
     fn ambiguous(message: &str, candidates: impl IntoIterator<Item = Value>) -> Self {
         let candidates: Vec<_> = candidates.into_iter().collect();
-        let message = format!("{message}: {}", Value::from(candidates.clone()));
+        // A tmux session is a pair of its id and its name.
+        let names = candidates.iter().map(|it| it.get(1).unwrap_or(it).to_string());
+        let message = format!("{message}: {}", Vec::from_iter(names).join(", "));
         Self { candidates, ..Self::new(Self::AMBIGUOUS, message) }
     }
 }
