@@ -148,7 +148,15 @@ impl Store {
             *inode = layout::checked(&root.join(name), false)?.map(|it| (it.dev(), it.ino()));
         }
         let idle = idle.filter(|it| it.inodes == inodes && !inodes.contains(&None));
-        let db = idle.map_or_else(|| connect(&root.join(DATABASE), access), |it| Ok(it.db))?;
+        let db = match idle {
+            Some(idle) => idle.db,
+            None => {
+                let db = connect(&root.join(DATABASE), access)?;
+                // Past 64 KiB a statement would want a scratch file, which no worker may make.
+                db.execute_batch("PRAGMA temp_store = MEMORY")?;
+                db
+            }
+        };
         let schema = schema_of(&db)?;
         require!(schema != 0, UnsupportedMailboxSchema, "{NOT_MIGRATED}");
         require!(

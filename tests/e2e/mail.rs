@@ -126,6 +126,26 @@ fn a_busy_thread_gets_one_notice_for_all_its_mail_and_none_for_what_it_has_read(
 }
 
 #[test]
+fn a_full_inbox_gives_one_notice_though_the_notifier_can_make_no_scratch_file() {
+    Lab::test(|lab| {
+        let ([asker, helper], capabilities) = two_threads(lab);
+        lab.a2a(&["limits", "--sends-per-minute", "1000"]);
+        lab.sh(&format!(
+            "head -c 3000 /dev/zero | tr '\\0' x > body; for key in {{1..100}}; do CODEX_THREAD_ID={} \
+             codex-wake messages send --capability {} --to {} --body-file body --idempotency-key $key; done",
+            asker.id, capabilities[0], helper.id
+        ));
+
+        let _daemon = lab.daemon();
+
+        let states = || lab.a2a(&["doctor"])["mailbox"]["states"]["notification"].take();
+        wait_until("all are announced", || states() == json!({"submitted": 100}));
+        helper.drain();
+        assert_eq!(notices(lab).len(), 1);
+    });
+}
+
+#[test]
 fn a_paused_bus_gives_no_turn_and_with_no_daemon_dispatch_gives_one() {
     Lab::test(|lab| {
         let ([asker, helper], _) = two_threads(lab);

@@ -302,7 +302,8 @@ impl Operator {
         })?;
         let reclaim = || {
             progress("rewriting the store", 0, 2);
-            store.db.execute_batch("VACUUM")?;
+            // Its copy is as large as the store.
+            store.db.execute_batch("PRAGMA temp_store = FILE; VACUUM")?;
             progress("emptying its log", 1, 2);
             empty_log(&store.db)?;
             let after_bytes = bytes();

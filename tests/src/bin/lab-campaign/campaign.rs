@@ -151,8 +151,10 @@ impl<'a> Campaign<'a> {
             };
             assert!(
                 progress.1.elapsed() < PATIENCE,
-                "lost: {outstanding:?}\n{}",
-                Value::from_iter(concerned().take(3).cloned())
+                "lost: {outstanding:?}\n{}\n{}\n{}",
+                Value::from_iter(concerned().take(3).cloned()),
+                self.lab.a2a(&["doctor"]),
+                Vec::from_iter(self.lab.daemon_log().lines().rev().take(40)).join("\n")
             );
             sleep(Duration::from_millis(200));
         };

@@ -31,7 +31,8 @@ pub struct Triggers<'lab> {
 fn first_word(command: &mut Command) -> Option<String> {
     let output = command.output().expect("a program");
     let said = String::from_utf8_lossy(&output.stdout);
-    assert!(output.status.code().is_none_or(|it| it == 0), "{command:?}: {output:?}");
+    // `run` exits as its job did, which can be killed before it has a name of its own.
+    assert!(matches!(output.status.code(), None | Some(0 | 137)), "{command:?}: {output:?}");
     said.split_whitespace().next().map(str::to_owned)
 }
 
