@@ -80,7 +80,9 @@ impl Authority {
         if self.schema_version != SCHEMA_VERSION {
             Err("it is of another version")
         } else if self.entries().count() > MOST_ENTRIES {
-            Err("it has over 100 entries; delete those of finished messages")
+            Err(
+                "it has over 100 entries; `codex-wake a2a revoke` an actor that is gone, or delete entries",
+            )
         } else if !self.entries().all(is_absolute) {
             Err("a path in it is not absolute")
         } else if instances.len() != self.grants.len()
@@ -116,8 +118,9 @@ impl Authority {
         })
     }
 
-    /// Adds the entry to a file, in the place of any for the same actor and message.
-    pub fn add(path: &Path, wake_root: &Path, entry: Entry) -> Result<()> {
+    /// Adds the entry to a file, in the place of any for the same actor and message, and of those of
+    /// revoked actors.
+    pub fn add(path: &Path, wake_root: &Path, entry: Entry, operator: &Operator) -> Result<()> {
         let mut it = match path.symlink_metadata() {
             Ok(_) => Self::read(path)?,
             Err(_) => Self {
@@ -129,7 +132,9 @@ impl Authority {
         };
         it.check_root(wake_root)?;
         let entries = if entry.message_id.is_some() { &mut it.grants } else { &mut it.senders };
-        entries.retain(|it| !it.is_for_the_same(&entry));
+        let revoked = operator.store.read(|tx| tx.actors("revoked", []))?;
+        let revoked = BTreeSet::from_iter(revoked.into_iter().map(|it| it.actor_id));
+        entries.retain(|it| !it.is_for_the_same(&entry) && !revoked.contains(&it.actor.actor_id));
         entries.push(entry);
         it.check().map_err(|why| Code::Capacity.with(format_args!("{}: {why}", shown(path))))?;
         require!(

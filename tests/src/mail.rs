@@ -11,7 +11,10 @@ impl Lab {
     #[track_caller]
     pub fn a2a(&self, args: &[&str]) -> Value {
         let key = self.home().join(".local/state/codex-wake/a2a/local/operator.json");
-        self.codex_wake(&["a2a", "--operator-capability"]).arg(key).args(args).run().json()
+        let result =
+            self.codex_wake(&["a2a", "--operator-capability"]).arg(key).args(args).run().json();
+        assert_eq!(result["success"], true, "{result}");
+        result
     }
 
     /// Returns the thread's capability file. It gets notices, and may wait for replies.

@@ -169,6 +169,23 @@ fn what_a_sandbox_could_write_is_not_granted() {
 }
 
 #[test]
+fn revoking_an_actor_makes_room_among_the_delegations() {
+    let world = World::with_bus();
+    world.ok("a2a enroll . --notify
+              for it in $(seq 100); do new_thread t$it $REPO; a2a enroll . --thread thread:t$it --delegate-receipts; done");
+    assert_eq!(world.fault("a2a delegate-receipts --thread asker"), "capacity");
+
+    world.ok("a2a revoke $(jq -r .senders[7].actor.actor_id $BUS/authority/*); a2a delegate-receipts --thread asker");
+
+    assert_eq!(
+        world.ok(
+            "jq -c '.senders | map(.actor.thread_id) | [length, .[7], .[99]]' $BUS/authority/*"
+        ),
+        "[100,\"t9\",\"asker\"]\n"
+    );
+}
+
+#[test]
 fn a_sandbox_cannot_arm_a_notice() {
     let world = World::with_bus();
     let id = world.armed_by("sandboxed codex-wake after 1h -- go");

@@ -87,7 +87,7 @@ pub(super) fn write_grant(
     let kind = if message.is_some() { "grants" } else { "senders" };
     let usual = || Ok(entry.bus_root.join(format!("authority/{}-{kind}.json", root.key())));
     let file = file.map_or_else(usual, buses::absolute)?;
-    Authority::add(&file, root.path(), entry.clone())?;
+    Authority::add(&file, root.path(), entry.clone(), operator)?;
     receipts::grant(&Authority::read(&file)?, &file, &bus.context.places)?;
     Ok((entry, file, root))
 }

@@ -18,16 +18,19 @@ use triggers::{Addressee, Triggers};
 const KILLS_A_BATCH: usize = 250;
 
 fn main() -> ExitCode {
-    let numbers: Result<Vec<usize>, _> = env::args().skip(1).map(|it| it.parse()).collect();
+    let has_systemd = env::args().nth(1).as_deref() == Some("--systemd");
+    let numbers: Result<Vec<usize>, _> =
+        env::args().skip(1 + usize::from(has_systemd)).map(|it| it.parse()).collect();
     let Ok(&[scripted_kills, real_kills, seed]) = numbers.as_deref() else {
-        eprintln!("usage: lab-campaign SCRIPTED_KILLS REAL_KILLS SEED");
+        eprintln!("usage: lab-campaign [--systemd] SCRIPTED_KILLS REAL_KILLS SEED");
         return ExitCode::from(2);
     };
-    Lab::main(|lab| {
-        let (triggers, mut rng) = (Triggers::new(lab), Rng::with_seed(seed as u64));
+    let run = |lab: &Lab| {
+        let (triggers, mut rng) = (Triggers::new(lab, has_systemd), Rng::with_seed(seed as u64));
         with_scripted_peers(lab, &triggers, rng.fork(), scripted_kills);
         with_real_codex(lab, &triggers, rng, real_kills);
-    })
+    };
+    if has_systemd { Lab::main_under_systemd(run) } else { Lab::main(run) }
 }
 
 fn with_scripted_peers(lab: &Lab, triggers: &Triggers, rng: Rng, kills: usize) {

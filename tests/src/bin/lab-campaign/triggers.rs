@@ -7,6 +7,8 @@ use codex_wake_tests::{Answer, CiRun, Github, Lab, ThreadId, Web};
 use fastrand::Rng;
 use serde_json::{Value, json};
 
+const UNIT: &str = "systemd-unit becomes --state active";
+
 pub enum Addressee {
     Thread {
         id: ThreadId,
@@ -14,6 +16,15 @@ pub enum Addressee {
     },
     /// Of the gateway that this flag names.
     Session(String),
+}
+
+impl Addressee {
+    fn thread(&self) -> Option<(&ThreadId, &str)> {
+        match self {
+            Self::Thread { id, capability } => Some((id, capability)),
+            Self::Session(_) => None,
+        }
+    }
 }
 
 /// What a command has said before it ended, or was killed.
@@ -26,6 +37,7 @@ pub struct Triggers<'lab> {
     lab: &'lab Lab,
     github: Github,
     _job: Web,
+    has_systemd: bool,
 }
 
 fn first_word(command: &mut Command) -> Option<String> {
@@ -37,7 +49,7 @@ fn first_word(command: &mut Command) -> Option<String> {
 }
 
 impl<'lab> Triggers<'lab> {
-    pub fn new(lab: &'lab Lab) -> Self {
+    pub fn new(lab: &'lab Lab, has_systemd: bool) -> Self {
         let (github, job) =
             (Github::start(lab), Web::start(Answer::json(200, &json!({"status": "done"}))));
         github.configure(lab, "");
@@ -56,10 +68,19 @@ impl<'lab> Triggers<'lab> {
             "9999",
         ]);
         lab.a2a(&["resume"]);
-        Self { lab, github, _job: job }
+        if has_systemd {
+            lab.sh("mkdir -p ~/.config/systemd/user; printf '[Unit]\\nStartLimitIntervalSec=0' > ~/.config/systemd/user/built.target
+                codex-wake systemd-unit source configure --source built --unit built.target");
+        }
+        Self { lab, github, _job: job, has_systemd }
     }
 
+    /// In the place of those before them, since an authority file has room for only a hundred.
     pub fn enroll(&self, threads: &[ThreadId]) -> Vec<Addressee> {
+        let status = self.lab.a2a(&["status"]);
+        for actor in status["bus"]["actors"].as_array().expect("actors") {
+            self.lab.a2a(&["revoke", actor["actor_id"].as_str().expect("an id")]);
+        }
         let enroll = |id: &ThreadId| Addressee::Thread {
             id: id.clone(),
             capability: self.lab.enroll(id.as_str()),
@@ -81,8 +102,9 @@ impl<'lab> Triggers<'lab> {
             format!("process-exit {}", sleeper.id()),
             "http-json completed".to_owned(),
             format!("github-ci completed --commit {commit}"),
+            UNIT.to_owned(),
         ];
-        let condition = &conditions[rng.usize(..conditions.len())];
+        let condition = &conditions[rng.usize(..conditions.len() - usize::from(!self.has_systemd))];
         if condition.ends_with(&commit) {
             self.github.add(CiRun::over(1, &commit, "success"));
         }
@@ -117,12 +139,20 @@ impl<'lab> Triggers<'lab> {
                     7 => format!(
                         "any --when '{condition}' --when 'after 1h' --max-attempts 100 -- go"
                     ),
+                    8 => {
+                        let other =
+                            addressees.iter().filter_map(Addressee::thread).find(|it| it.0 != id);
+                        format!("idle {} --max-attempts 100 -- go", other.expect("two threads").0)
+                    }
                     _ => format!("{condition} --max-attempts 100 -- go"),
                 };
                 arm(&words, Some(id)).map(Promise::Wake)
             }
         };
         fs::write(self.lab.repo().join(name), "done\n").expect("a file");
+        if condition == UNIT {
+            self.lab.sh("systemctl --user restart built.target");
+        }
         sleeper.kill().and_then(|()| sleeper.wait()).expect("its end");
         promise
     }
@@ -135,10 +165,7 @@ impl<'lab> Triggers<'lab> {
         key: &str,
         is_answered: bool,
     ) -> Option<Promise> {
-        let thread = |index: usize| match &addressees[index] {
-            Addressee::Thread { id, capability } => (id, capability),
-            Addressee::Session(_) => unreachable!("threads come first"),
-        };
+        let thread = |index: usize| addressees[index].thread().expect("threads to come first");
         let write = |who, args: &[&str]| {
             let (id, capability) = thread(who);
             let mut command = self.lab.codex_wake(&["messages", "--capability", capability]);
