@@ -113,6 +113,8 @@ enum Stop {
     Restart(String),
     #[error("{0}")]
     AlreadyServed(String),
+    #[error("the keeper has let go")]
+    Orphaned,
     #[error(transparent)]
     Spool(#[from] spool::Error),
     #[error(transparent)]
@@ -182,6 +184,7 @@ pub fn run() -> Result<ExitCode, Fatal> {
             info!("{why}, so a new broker takes over");
             return Ok(EXIT_RESTART.into());
         }
+        Err(Stop::Orphaned) => return Ok(ExitCode::FAILURE),
         Err(stop) => {
             error!("{stop}");
             return Ok(EXIT_REFUSED.into());
@@ -279,10 +282,13 @@ impl Broker {
             .chain(self.dispatchers.deadlines());
         let wait =
             (deadlines.flatten().min()).map(|at| at.saturating_duration_since(Instant::now()));
-        let mut fds = vec![self.watcher.poll_fd(), self.alarms.poll_fd()];
+        let mut fds = vec![self.watcher.poll_fd(), self.launchers.hang_up(), self.alarms.poll_fd()];
         fds.extend(self.observers.poll_fds().chain(self.dispatchers.poll_fds()));
         fds.extend(self.feeds.poll_fds().chain(self.notifiers.poll_fds()));
         ppoll(&mut fds, wait.map(Into::into), None)?;
+        if fds[1].any() == Some(true) {
+            return Err(Stop::Orphaned);
+        }
         if fds[0].any() == Some(true) {
             self.notice_changes()?;
         }

@@ -26,6 +26,7 @@ pub fn parse(text: &str, now: Time, local: impl FnOnce() -> TimeZone) -> Result<
     };
     let corrected =
         in_zone(&text, now, local()).map(|it| it.strftime("%Y-%m-%dT%H:%M:%S%:z").to_string());
+    let corrected = corrected.filter(|it| it.parse::<Timestamp>().is_ok());
     Err(corrected.map_or_else(
         || Problem::Malformed(error.to_string()),
         |corrected| Problem::NoZone { corrected },
@@ -105,9 +106,14 @@ mod tests {
 
     #[test]
     fn refuses_the_rest() {
-        for text in
-            ["", "tomorrow", "2026-02-30T00:00Z", "05/06/2026 17:00Z", "2026-05-18 17:00 CST"]
-        {
+        for text in [
+            "",
+            "tomorrow",
+            "2026-02-30T00:00Z",
+            "05/06/2026 17:00Z",
+            "2026-05-18 17:00 CST",
+            "-0022220221",
+        ] {
             assert!(matches!(read(text), Err(Problem::Malformed(_))), "{text}");
         }
     }

@@ -34,6 +34,11 @@ impl Launchers {
         let _ = self.local.send(&ToLauncher::Ready);
     }
 
+    /// A keeper that died before we asked for its death signal sends none.
+    pub fn hang_up(&self) -> PollFd<'_> {
+        PollFd::new(self.local.as_fd(), PollFlags::empty())
+    }
+
     fn of(&self, worker: Worker) -> &LauncherLink {
         match Role::from(worker).profile().side {
             Side::Local => &self.local,

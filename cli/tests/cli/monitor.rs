@@ -38,6 +38,19 @@ fn a_killed_daemon_is_not_ready() {
 }
 
 #[test]
+fn a_broker_whose_keeper_died_before_it_asked_for_a_signal_ends_too() {
+    let world = World::new();
+    world.require("strace", "strace");
+    // A child's first `prctl` asks for that signal. With -D the keeper stays our own child.
+    let daemon =
+        world.daemon_by("strace -Dfqo /dev/null -e inject=prctl:retval=0:when=1 codex-waked");
+    let broker = daemon.role("broker");
+    daemon.keeper.kill();
+    wait_until("the broker has ended", || broker.has_ended());
+    assert!(!is_ready(&world));
+}
+
+#[test]
 fn a_daemon_that_delivers_nothing_is_not_ready() {
     let world = World::new();
     world.ok("codex-waked --once");
