@@ -52,7 +52,7 @@ pub fn parse<T: DeserializeOwned>(reply: &Reply) -> Result<T, Trouble> {
 
 /// The URL that a `Link` header calls the next page.
 pub fn next_link(header: &str) -> Option<&str> {
-    let mut links = header.split('<').filter_map(|it| it.split_once('>'));
+    let mut links = header.split('<').skip(1).filter_map(|it| it.split_once('>'));
     links.find(|(_, parameters)| parameters.contains(r#"rel="next""#)).map(|it| it.0)
 }
 
