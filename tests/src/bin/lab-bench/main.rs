@@ -90,6 +90,8 @@ fn main() -> ExitCode {
             if chosen.is_empty() || chosen.contains(&number) {
                 println!("\n{number}. {title}");
                 row(lab, &mut report);
+                // The next row's Codex does not know these threads.
+                lab.sh("rm -rf .codex/wake .codex-wake");
             }
         }
         report.print_summary();
