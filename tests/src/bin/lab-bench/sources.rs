@@ -31,12 +31,14 @@ pub fn webhook(lab: &Lab, report: &mut Report) {
         "HOOK={secret} codex-wake github-webhook source configure --source app --secret-ref HOOK
         codex-wake github-webhook service start --source app"
     ));
-    let whole = sample("delivery to queue add, with the reread", 50, || {
+    // Each takes two readings, and after 32 in a row a source is held to two a second.
+    let whole = sample("delivery to queue add, with the reread", 15, || {
         let sha = format!("{:040}", github.state().runs.len());
         let run = github.add(CiRun::running(1, &sha));
         let id = repo.arm(&["github-ci", "completed", "--commit", &sha]).1;
+        // Its first reading must find the run going.
+        sleep(REST * 3);
         github.end(run, "success");
-        sleep(REST);
         let sent = SystemTime::now();
         assert_eq!(
             deliver(8820, secret, "workflow_run", run, &run_event("completed", run, sent)),
