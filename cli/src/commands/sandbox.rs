@@ -5,6 +5,8 @@ mod status;
 use std::env;
 use std::process::Command as Process;
 
+use nix::sys::prctl;
+use nix::sys::wait::{WaitPidFlag, waitpid};
 use policy::Role;
 use policy::verify::{self, Finding, PROBES, Probe, Trial};
 use serde::Serialize;
@@ -55,6 +57,8 @@ struct Report<'a> {
 
 fn verify(as_json: bool) -> Result<Output> {
     let (program, landlock_abi) = (env::current_exe()?, verify::landlock_abi());
+    // An attempt's bystander outlives it, and a container may have no init to reap that.
+    prctl::set_child_subreaper(true)?;
     let rows = parallel::map(PROBES, 1, |probe| {
         verify::in_every_role(*probe, landlock_abi, |role| {
             let mut child = Process::new(&program);
@@ -63,6 +67,7 @@ fn verify(as_json: bool) -> Result<Output> {
             child
         })
     });
+    while waitpid(None, Some(WaitPidFlag::WNOHANG)).is_ok_and(|it| it.pid().is_some()) {}
     let rows = rows.into_iter().collect::<Result<Vec<_>>>().map_err(|error| {
         format!("an attempt could not be made: {error}; run this outside Codex's sandbox")
     })?;

@@ -100,7 +100,8 @@ pub fn soak(lab: &Lab, report: &mut Report) {
             assert_eq!(HashSet::from(triggers.map(|_| codex.next_add().0)), armed);
             fs::remove_file(&marker).expect("its file");
             wakes += armed.len();
-            sleep(Duration::from_millis(200));
+            // The cap on wakes is lifted, and remembers each for an hour, in 16 bytes.
+            sleep(Duration::from_millis(500));
         }
         let it = reading(lab, &repo, &daemon);
         println!(
