@@ -30,6 +30,19 @@ fn each_refusal_has_its_own_words_and_costs_no_attempt() {
 }
 
 #[test]
+fn a_frame_past_the_limit_ends_the_connection_and_loses_no_wake() {
+    Lab::test(|lab| {
+        let (gateway, _daemon) = (ScriptedGateway::start(None), lab.daemon());
+        gateway.state().refusal =
+            Some(json!({"code": "UNAVAILABLE", "message": "x".repeat(25 << 20)}));
+        let wake = arm(lab, &gateway.flag());
+        assert_eq!(wait_for_words(&wake, "too long").attempts, 0);
+        gateway.state().refusal = None;
+        wake.wait_until("over", |it| it.outcome() == Some("completed"));
+    });
+}
+
+#[test]
 fn an_unanswered_call_is_settled_by_the_history() {
     Lab::test(|lab| {
         let (gateway, daemon) = (ScriptedGateway::start(None), lab.daemon());

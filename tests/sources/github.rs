@@ -323,6 +323,25 @@ fn runs_that_overlap_are_skipped_or_never_start() {
 }
 
 #[test]
+fn an_answer_that_never_ends_is_given_up_under_a_memory_cap() {
+    Lab::test(|lab| {
+        let (github, daemon) = (Github::start(lab), daemon(lab));
+        github.configure(lab, "");
+        let (run, wake) = (github.add(CiRun::running(1, SHA)), of_commit(lab, ""));
+        assert_waiting(&github, &wake);
+        lab.sh(&format!("prlimit --as=268435456 --pid {}", daemon.pid_of(Role::Github)));
+
+        github.state().outage = Some(Answer::Endless(1 << 20, Duration::ZERO));
+
+        let record = wake.wait_until("told", |it| it.last_error.is_some());
+        assert_has(&record.last_error.unwrap(), "more than 16777216 bytes");
+        github.state().outage = None;
+        github.end(run, "success");
+        wake.wait_for_evidence();
+    });
+}
+
+#[test]
 fn one_query_that_fails_does_not_make_the_others_flap() {
     Lab::test(|lab| {
         let (github, _daemon) = (Github::start(lab), daemon(lab));
