@@ -104,6 +104,23 @@ pub fn check_folder(path: &Path) -> Result<bool> {
     Ok(true)
 }
 
+fn no_bus(root: &Path) -> String {
+    format!(
+        "there is no bus at {}; name it with --bus-root, or run `codex-wake a2a configure`",
+        shown(root)
+    )
+}
+
+pub(crate) fn require_bus(root: &Path) -> Result<()> {
+    require!(check_folder(root)?, StoreUnavailable, "{}", no_bus(root));
+    Ok(())
+}
+
+pub(crate) fn require_store(root: &Path) -> Result<()> {
+    require!(check_file(&root.join(DATABASE))?, StoreUnavailable, "{}", no_bus(root));
+    Ok(())
+}
+
 /// `None` if there is no such file. An error quotes nothing of it.
 pub fn read_private<T: DeserializeOwned>(
     path: &Path,

@@ -13,7 +13,7 @@ use rusqlite::{
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use spool::text::shown;
-use spool::{Error, ReceiptId, json, random_hex};
+use spool::{ReceiptId, json, random_hex};
 
 use crate::fault::require;
 use crate::layout::{self, BELL, DATABASE, STORE_FILES};
@@ -114,13 +114,6 @@ pub(crate) fn schema_of(db: &Connection) -> Result<u32> {
     Ok(if number("application_id")? == APPLICATION_ID { number("user_version")? } else { 0 })
 }
 
-pub(crate) fn no_bus(root: &Path) -> String {
-    format!(
-        "there is no bus at {}; name it with --bus-root, or run `codex-wake a2a configure`",
-        shown(root)
-    )
-}
-
 impl Store {
     /// Without a `bus_id`, it may have any.
     pub fn open(root: &Path, bus_id: Option<&str>, access: Access) -> Result<Self> {
@@ -137,9 +130,9 @@ impl Store {
     ) -> Result<Self> {
         const NOT_MIGRATED: &str = "the Python tool wrote this bus, or its bell is gone; \
             stop that tool's workers and run `codex-wake a2a migrate`";
-        require!(layout::check_folder(root)?, StoreUnavailable, "{}", no_bus(root));
+        layout::require_bus(root)?;
         recovery::check_none_under_way(root)?;
-        require!(layout::check_file(&root.join(DATABASE))?, StoreUnavailable, "{}", no_bus(root));
+        layout::require_store(root)?;
         require!(layout::check_file(&root.join(BELL))?, UnsupportedMailboxSchema, "{NOT_MIGRATED}");
         let lock = layout::lock(root, access == Access::Alone)?;
         recovery::check_none_under_way(root)?;
@@ -213,8 +206,7 @@ impl Store {
         let result = self.run(TransactionBehavior::Immediate, act);
         drop(bell);
         let log = self.root.join(STORE_FILES[1]);
-        if log.metadata().map_err(Error::io("read", &log)).is_ok_and(|it| it.len() > MOST_LOG_BYTES)
-        {
+        if log.metadata().is_ok_and(|it| it.len() > MOST_LOG_BYTES) {
             // What is committed stands. If a reader is in the way, the next writer tries again.
             let _ = self.empty_log_unless_busy();
         }

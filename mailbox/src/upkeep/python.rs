@@ -15,7 +15,7 @@ use crate::identity::Capability;
 use crate::layout::{self, DATABASE, STORE_FILES};
 use crate::operator::start_log;
 use crate::store::{
-    MAILBOX_SCHEMA, SCHEMA, Settings, Tx, connect, new_id, no_bus, parsed, schema_of, wall_clock,
+    MAILBOX_SCHEMA, SCHEMA, Settings, Tx, connect, new_id, parsed, schema_of, wall_clock,
 };
 use crate::{Access, Code, Limits, Result};
 
@@ -95,9 +95,9 @@ pub fn migrate(
     capability: &Capability,
     progress: Progress,
 ) -> Result<Option<Migrated>> {
-    require!(layout::check_folder(root)?, StoreUnavailable, "{}", no_bus(root));
+    layout::require_bus(root)?;
     check_none_under_way(root)?;
-    require!(layout::check_file(&root.join(DATABASE))?, StoreUnavailable, "{}", no_bus(root));
+    layout::require_store(root)?;
     STORE_FILES.iter().try_for_each(|it| layout::check_file(&root.join(it)).map(drop))?;
     let _lock = layout::lock(root, true)?;
     let db = connect(&root.join(DATABASE), Access::Write)?;

@@ -18,7 +18,7 @@ use crate::fault::require;
 use crate::identity::{Capability, Pinned};
 use crate::layout::{self, DATABASE, OPERATOR, RECOVERY_AUTHORITY, RECOVERY_MARKER, STORE_FILES};
 use crate::operator::start_log;
-use crate::store::{Tx, new_id, no_bus, wall_clock};
+use crate::store::{Tx, new_id, wall_clock};
 use crate::{Code, Fault, Operator, Result};
 
 const IMAGE: &str = "recovered.sqlite";
@@ -165,7 +165,7 @@ pub fn recover(
     progress: Progress,
 ) -> Result<Recovered> {
     let sha256 = checked_hash(sha256)?;
-    require!(layout::check_folder(root)?, StoreUnavailable, "{}", no_bus(root));
+    layout::require_bus(root)?;
     let _lock = layout::lock(root, true)?;
     check_none_under_way(root)?;
     match layout::read_private::<Authority>(
@@ -259,7 +259,7 @@ pub fn reconcile(
     progress: Progress,
 ) -> Result<Recovered> {
     let sha256 = checked_hash(sha256)?;
-    require!(layout::check_folder(root)?, StoreUnavailable, "{}", no_bus(root));
+    layout::require_bus(root)?;
     let _lock = layout::lock(root, true)?;
     let marker = layout::read_private::<Marker>(
         &root.join(RECOVERY_MARKER),
