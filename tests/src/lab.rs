@@ -17,7 +17,7 @@ pub struct Lab {
     dir: PathBuf,
     search_path: OsString,
     model: Model,
-    has_systemd: bool,
+    pub has_systemd: bool,
 }
 
 impl Lab {

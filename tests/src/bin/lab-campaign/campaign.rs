@@ -98,16 +98,16 @@ impl<'a> Campaign<'a> {
     fn outstanding(&self, records: &[Value], turns: &[String]) -> Vec<String> {
         let unkept = self.promises.iter().filter_map(|promise| match promise {
             Promise::Wake(id) => (!turns.contains(id)).then(|| id.clone()),
-            Promise::Notice { message_id } => {
-                let key = self.lab.home().join(".local/state/codex-wake/a2a/local/operator.json");
+            Promise::Notice { message_id, sender, capability } => {
+                // An operator's look would add a receipt, and only the first hundred are shown.
                 let mut show = self.lab.codex_wake(&[
                     "messages",
                     "show",
                     message_id,
-                    "--as-operator",
-                    "--operator-capability",
+                    "--capability",
+                    capability,
                 ]);
-                let message = show.arg(key).run().json()["message"].take();
+                let message = show.env("CODEX_THREAD_ID", sender).run().json()["message"].take();
                 let receipts = message["receipts"].as_array().expect("receipts").iter();
                 let notices = Vec::from_iter(receipts.filter(|it| {
                     it["kind"].as_str().is_some_and(|it| it.starts_with("notification_"))

@@ -26,7 +26,7 @@ fn main() -> ExitCode {
         return ExitCode::from(2);
     };
     let run = |lab: &Lab| {
-        let (triggers, mut rng) = (Triggers::new(lab, has_systemd), Rng::with_seed(seed as u64));
+        let (triggers, mut rng) = (Triggers::new(lab), Rng::with_seed(seed as u64));
         with_scripted_peers(lab, &triggers, rng.fork(), scripted_kills);
         with_real_codex(lab, &triggers, rng, real_kills);
     };

@@ -30,14 +30,13 @@ impl Addressee {
 /// What a command has said before it ended, or was killed.
 pub enum Promise {
     Wake(String),
-    Notice { message_id: String },
+    Notice { message_id: String, sender: ThreadId, capability: String },
 }
 
 pub struct Triggers<'lab> {
     lab: &'lab Lab,
     github: Github,
     _job: Web,
-    has_systemd: bool,
 }
 
 fn first_word(command: &mut Command) -> Option<String> {
@@ -49,7 +48,7 @@ fn first_word(command: &mut Command) -> Option<String> {
 }
 
 impl<'lab> Triggers<'lab> {
-    pub fn new(lab: &'lab Lab, has_systemd: bool) -> Self {
+    pub fn new(lab: &'lab Lab) -> Self {
         let (github, job) =
             (Github::start(lab), Web::start(Answer::json(200, &json!({"status": "done"}))));
         github.configure(lab, "");
@@ -68,11 +67,11 @@ impl<'lab> Triggers<'lab> {
             "9999",
         ]);
         lab.a2a(&["resume"]);
-        if has_systemd {
+        if lab.has_systemd {
             lab.sh("mkdir -p ~/.config/systemd/user; printf '[Unit]\\nStartLimitIntervalSec=0' > ~/.config/systemd/user/built.target
                 codex-wake systemd-unit source configure --source built --unit built.target");
         }
-        Self { lab, github, _job: job, has_systemd }
+        Self { lab, github, _job: job }
     }
 
     /// In the place of those before them, since an authority file has room for only a hundred.
@@ -104,7 +103,8 @@ impl<'lab> Triggers<'lab> {
             format!("github-ci completed --commit {commit}"),
             UNIT.to_owned(),
         ];
-        let condition = &conditions[rng.usize(..conditions.len() - usize::from(!self.has_systemd))];
+        let condition =
+            &conditions[rng.usize(..conditions.len() - usize::from(!self.lab.has_systemd))];
         if condition.ends_with(&commit) {
             self.github.add(CiRun::over(1, &commit, "success"));
         }
@@ -182,7 +182,12 @@ impl<'lab> Triggers<'lab> {
         let sent = write(from, &[&["send", "--to", thread(to).0.as_str()], quietly].concat());
         let message_id = sent["message"]["message_id"].as_str()?.to_owned();
         if !is_answered {
-            return Some(Promise::Notice { message_id });
+            let (sender, capability) = thread(from);
+            return Some(Promise::Notice {
+                message_id,
+                sender: sender.clone(),
+                capability: capability.to_owned(),
+            });
         }
         while write(to, &["reply", &message_id])["success"] != true {}
         Some(Promise::Wake(sent["wake"]["wake_id"].as_str()?.to_owned()))
